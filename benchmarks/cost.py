@@ -25,7 +25,7 @@ from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.config.deployment import DeploymentConfig, parse_config
 from fadebreaker.config.metric_catalog import PREFIX
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 from tests.support.data_api import FakeDataApi
 from tests.support.dynamodb import FakeDynamoDB
 from tests.support.functions import Functions

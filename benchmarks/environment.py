@@ -19,8 +19,8 @@ from benchmarks.workloads import Size, generate_orders
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.order import Order
 from tests.support.data_api import FakeDataApi
 from tests.support.dynamodb import FakeDynamoDB
 from tests.support.environment import OFFLINE

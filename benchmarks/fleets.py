@@ -10,9 +10,9 @@ from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.history import History, build_history
 from fadebreaker.backtest.synthetic import START, Profile
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.orders import DUTCH_V2, Order, OrderStatus
-from fadebreaker.domain.policy import STANDARD
-from fadebreaker.domain.window import ClassifiedOrder
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.order import DUTCH_V2, Order, OrderStatus
+from fadebreaker.domain.orders.window import ClassifiedOrder
 
 # Maps one filler's orders to the orders of one or more filler ids.
 type OrderTransform = Callable[[list[ClassifiedOrder], Random], list[list[ClassifiedOrder]]]

@@ -16,9 +16,9 @@ from fadebreaker.backtest.replay import ReplayResult, replay_history
 from fadebreaker.cli.console import format_table, track_progress
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls
-from fadebreaker.domain.incidents import detect_incidents
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.incidents.detection import detect_incidents
+from fadebreaker.domain.orders.order import Order
 
 _CHAIN_WEIGHTS = {1: 0.6, 42161: 0.25, 8453: 0.12, 130: 0.03}
 _BUSIEST_FILLERS = ("legit-a", "legit-b", "legit-c")

@@ -11,7 +11,7 @@ from benchmarks.options import Options
 from benchmarks.processes import Usage, alternate_runs, run_command
 from benchmarks.stacks import STACK_NAME, CallbackServer, create_stack
 from benchmarks.workloads import Size, write_input_files
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
 
 _LINES = ("status", "explain {filler}", "log", "report", "compare", "block {filler} --for 2h")
 _COMMANDS_IN_BASELINE = ("--help", "status", "explain", "log", "block")

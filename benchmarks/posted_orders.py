@@ -19,8 +19,8 @@ from fadebreaker.backtest.replay import replay_history
 from fadebreaker.cli.console import format_table
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import BUILT_IN, STANDARD
+from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.handler.invocation import handle_invocation
 from tests.support.dynamodb import FakeDynamoDB, create_tables
 from tests.support.environment import disable_aws_access

@@ -20,12 +20,12 @@ from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.adapters.stores.sqlite import StateFile
 from fadebreaker.bootstrap import create_local_context
 from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.history import segments
 from fadebreaker.services.ports import MAX_COMMIT_WRITES, Store
 from fadebreaker.services.records import StatisticsKey, StatisticsWrite, Transaction
-from fadebreaker.services.statistics import segments
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.run import run_sweep
 from tests.support.dynamodb import FakeDynamoDB, create_tables
 from tests.support.stores import create_dynamodb_client
 

@@ -14,7 +14,7 @@ from fadebreaker.adapters.formats.order_files import write_order_file
 from fadebreaker.adapters.formats.output_files import open_atomic_writer
 from fadebreaker.backtest import synthetic
 from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 
 
 class Size(NamedTuple):

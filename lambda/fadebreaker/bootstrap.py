@@ -13,30 +13,30 @@ lazy from mypy_boto3_dynamodb import DynamoDBClient
 
 from fadebreaker.config.settings import RuntimeSettings, TableNames
 from fadebreaker.config.table_schemas import SCHEMAS, list_tables
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.packed_fills import FillPacker
-from fadebreaker.domain.policy import Policy
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import Clock, EventPublisher, OrderSource, StateStore
-lazy from fadebreaker.adapters.aws_account import AwsAccount
-lazy from fadebreaker.adapters.aws_clients import (
+lazy from fadebreaker.adapters.aws.account import AwsAccount
+lazy from fadebreaker.adapters.aws.clients import (
     build_client_config,
     create_session,
     register_json_parser,
     register_json_serializer,
 )
-lazy from fadebreaker.adapters.deployed_stack import Stack
-lazy from fadebreaker.adapters.filler_directory import DynamoDirectory, KeyedDirectory
-lazy from fadebreaker.adapters.in_memory import InMemoryFillerDirectory, InMemoryOrderSource
-lazy from fadebreaker.adapters.order_status_client import HttpOrderStatusClient
+lazy from fadebreaker.adapters.aws.deployed_stack import Stack
+lazy from fadebreaker.adapters.aws.table_inspection import register_table_diagnostics
+lazy from fadebreaker.adapters.sources.filler_directory import DynamoDirectory, KeyedDirectory
+lazy from fadebreaker.adapters.sources.in_memory import InMemoryFillerDirectory, InMemoryOrderSource
+lazy from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
 lazy from fadebreaker.adapters.sources.posted_orders import PostedOrderSource
 lazy from fadebreaker.adapters.sources.redshift import open_warehouse
 lazy from fadebreaker.adapters.stores.dry_run import open_cron_stores
 lazy from fadebreaker.adapters.stores.dynamodb import DynamoStore
 lazy from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
-lazy from fadebreaker.adapters.table_inspection import register_table_diagnostics
 lazy from fadebreaker.config.deployment import DeploymentConfig
-lazy from fadebreaker.services.preflight import PreflightTarget
+lazy from fadebreaker.services.doctor import PreflightTarget
 
 _MAX_LOCAL_COMMIT_WRITES = 5000  # SQLite has no limit, and each transaction waits for the disk
 

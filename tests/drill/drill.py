@@ -12,7 +12,7 @@ from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.backtest import synthetic
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.dynamodb import FakeServiceError
 from tests.support.functions import deploy_functions
 from tests.support.invariant_checker import InvariantChecker, assert_counts_sum

@@ -3,7 +3,8 @@ from unittest.mock import patch
 import pytest
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain import classification, revocation
+from fadebreaker.domain.decisions import revocation
+from fadebreaker.domain.orders import classification
 from tests.drill.drill import run_drill
 
 

@@ -4,9 +4,9 @@ import random
 
 from msgspec.structs import replace
 
-from fadebreaker.adapters.filler_directory import to_checksum_address
+from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.cron import DynamoCronTable, FakeCron
 from tests.support.factories import make_address, make_order, make_order_hash
 from tests.support.posted_orders import PostedOrdersTable

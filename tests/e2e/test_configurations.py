@@ -5,8 +5,8 @@ import time
 import msgspec
 import pytest
 
-from fadebreaker.adapters.filler_directory import to_checksum_address
 from fadebreaker.adapters.formats.json_orders import format_message
+from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.metric_catalog import Metric
 from tests.e2e.metrics import collect_series, find_missing_series

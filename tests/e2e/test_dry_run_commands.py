@@ -10,7 +10,7 @@ from fadebreaker.cli import main
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.config.settings import StackOutput, TableNames
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.run import run_sweep
 from tests.e2e.proxy import RecordingProxy
 from tests.support.deployment import create_table, deploy_stack
 from tests.support.environment import ROOT

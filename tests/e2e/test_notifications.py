@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from jsonschema import validate
 
-from fadebreaker.adapters.filler_directory import to_checksum_address
 from fadebreaker.adapters.formats.json_orders import format_message
+from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.cli import main
 from fadebreaker.common.timestamps import HOUR
 from tests.e2e.proxy import RecordingProxy

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.filler_directory import to_checksum_address
 from fadebreaker.adapters.formats.json_orders import format_message
+from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.metric_catalog import Metric
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.e2e.metrics import collect_series, find_missing_series
 from tests.e2e.proxy import RecordingProxy
 from tests.support.data_api import FakeDataApi

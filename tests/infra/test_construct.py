@@ -20,7 +20,7 @@ from aws_cdk import aws_sns as sns
 from botocore.stub import Stubber
 from uv import find_uv_bin
 
-from fadebreaker.adapters import deployed_stack
+from fadebreaker.adapters.aws import deployed_stack
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker_cdk import Fadebreaker, FadebreakerStack, parse_config
 from tests.infra.configurations import CONFIGURATIONS

@@ -4,7 +4,7 @@ from fadebreaker.adapters.formats.fillers_file import write_fillers
 from fadebreaker.adapters.formats.order_files import write_orders
 from fadebreaker.adapters.formats.output_files import open_atomic_writer
 from fadebreaker.backtest.history import build_history
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
 from tests.support.factories import make_address
 
 

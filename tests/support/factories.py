@@ -5,10 +5,10 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from fadebreaker.domain.orders import Order, OrderStatus
-from fadebreaker.domain.policy import STANDARD
-from fadebreaker.domain.state import INITIAL_STATE
-from fadebreaker.domain.window import ClassifiedOrder, SlidingWindow
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.decisions.state import INITIAL_STATE
+from fadebreaker.domain.orders.order import Order, OrderStatus
+from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
 NOW = 1_785_801_600  # 2026-08-04 00:00:00 UTC
 _quote_numbers = count()

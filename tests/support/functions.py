@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from fadebreaker import bootstrap, handler
-from fadebreaker.adapters.filler_directory import to_checksum_address
 from fadebreaker.adapters.publishers.logs import logger
+from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE, RuntimeSettings, WarehouseSettings
 from tests.support.data_api import FakeDataApi

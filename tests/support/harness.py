@@ -3,19 +3,19 @@
 import msgspec
 from msgspec.structs import replace
 
-from fadebreaker.adapters.in_memory import InMemoryFillerDirectory
+from fadebreaker.adapters.sources.in_memory import InMemoryFillerDirectory
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
-from fadebreaker.domain.classification import LoadWatermarks
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.packed_fills import FillPacker
-from fadebreaker.domain.policy import STANDARD
-from fadebreaker.domain.state import FillerState
 from fadebreaker.presentation.messages import render_response
 from fadebreaker.services.commands.registry import execute_command, parse_request
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.live import evaluate_filler, store_messages
 from fadebreaker.services.ports import MAX_COMMIT_WRITES, OrderBatch
 from fadebreaker.services.records import FillerRecord, RecordUpdate, Transaction
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.run import run_sweep
 from tests.support.factories import NOW, make_address
 
 FILLERS = ("acme", "bolt", "cove")

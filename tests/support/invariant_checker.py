@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from math import ceil, inf
 
-from fadebreaker.domain.state import INITIAL_STATE
+from fadebreaker.domain.decisions.state import INITIAL_STATE
 
 _UNBLOCKING_COMMANDS = ("unblock", "exempt")
 _AUTOMATIC_EVENTS = ("revoke", "incident", "incident-close")

@@ -12,9 +12,9 @@ from typing import Annotated, Literal, TypeAliasType, Union, get_args, get_origi
 from msgspec import Struct
 from msgspec.structs import fields
 
-from fadebreaker.domain.policy import Policy
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.services.commands.registry import COMMANDS
-from fadebreaker.services.run_report import RunReport
+from fadebreaker.services.sweep.report import RunReport
 from tests.support.environment import ROOT
 
 PAGE = ROOT / "docs/reference/json-output.md"

@@ -13,7 +13,7 @@ from collections import deque
 from urllib.parse import parse_qs, urlsplit
 
 from fadebreaker.common.timestamps import MINUTE
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.loopback import LoopbackServer
 
 MAX_HASH_COUNT = 50

@@ -9,9 +9,9 @@ import uuid
 
 from boto3.dynamodb.types import TypeSerializer
 
-from fadebreaker.adapters.filler_directory import to_checksum_address
+from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.orders import DUTCH_V3
+from fadebreaker.domain.orders.order import DUTCH_V3
 
 MAX_RESOLUTION_ATTEMPTS = 18
 _SERIALIZER = TypeSerializer()

@@ -8,7 +8,7 @@ lazy import boto3
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 from tests.support.harness import BreakerHarness
 from tests.support.moto_server import run_moto_server
-lazy from fadebreaker.adapters.aws_clients import build_client_config
+lazy from fadebreaker.adapters.aws.clients import build_client_config
 lazy from fadebreaker.adapters.stores.dynamodb import DynamoStore
 lazy from tests.support.dynamodb import FakeDynamoDB, create_tables
 

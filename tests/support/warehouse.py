@@ -19,8 +19,8 @@ from fadebreaker.adapters.formats.cell_parsers import ZERO_ADDRESS
 from fadebreaker.adapters.sources.redshift.query import Warehouse
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.classification import DUTCH_V3
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.classification import DUTCH_V3
+from fadebreaker.domain.orders.order import OrderStatus
 
 POSTED, ARCHIVED = "postedorders", "archivedorders"
 NULL = r"\N"

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from fadebreaker.common.timestamps import HOUR, MINUTE
 from fadebreaker.config.policy_loader import make_policy
-from fadebreaker.domain.policy import BUILT_IN, STANDARD
+from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 from tests.support.environment import ROOT
 from tests.support.factories import NOW, make_order, make_orders
 from tests.support.harness import BreakerHarness

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from fadebreaker.backtest.history import FillerTotals
-from fadebreaker.domain.block_spans import BlockSpans, add_span, truncate_spans
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.revocation import RevocableBlocks, Revocation, record_block, revoke_blocks
-from fadebreaker.domain.state import FillerState
-from fadebreaker.domain.transitions import ESCALATIONS, Decision
-from fadebreaker.domain.window import ClassifiedOrder, SlidingWindow
+from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.revocation import RevocableBlocks, Revocation, record_block, revoke_blocks
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.decisions.transitions import ESCALATIONS, Decision
+from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
 
 class FillerReplay:

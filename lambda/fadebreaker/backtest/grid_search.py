@@ -16,7 +16,7 @@ from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.config.policy_loader import make_policy
-from fadebreaker.domain.policy import Policy
+from fadebreaker.domain.decisions.policy import Policy
 
 MAX_VARIANT_COUNT = 1000
 

@@ -13,12 +13,19 @@ from fadebreaker.common.duplicate_hashes import find_duplicate_hashes
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import YEAR
-from fadebreaker.domain.aggregation import OrderCounts
-from fadebreaker.domain.classification import CLEAN, EXCLUDED, FADES, PENDING, Coverage, classify_orders
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.orders import IDENTITY_DIRECTORY, Order, deduplicate_orders, resolve_filler
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.window import ClassifiedOrder, create_order_stub
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.aggregation import OrderCounts
+from fadebreaker.domain.orders.classification import (
+    CLEAN,
+    EXCLUDED,
+    FADES,
+    PENDING,
+    Coverage,
+    classify_orders,
+)
+from fadebreaker.domain.orders.order import IDENTITY_DIRECTORY, Order, deduplicate_orders, resolve_filler
+from fadebreaker.domain.orders.window import ClassifiedOrder, create_order_stub
 
 MAX_SPAN_SECONDS = 2 * YEAR
 _UNATTRIBUTED = -1  # in place of the index of a kind

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Set
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.transitions import Decision, Reason
-from fadebreaker.domain.window import SlidingWindow
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.transitions import Decision, Reason
+from fadebreaker.domain.orders.window import SlidingWindow
 
 _STABLE_REASONS = (Reason.WITHIN_THRESHOLD, Reason.STILL_BLOCKED, Reason.CLEAN_RUN, Reason.RECOVERY_RESET)
 

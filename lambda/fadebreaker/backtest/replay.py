@@ -16,21 +16,21 @@ from fadebreaker.backtest.filler_replay import FillerReplay, is_excused
 from fadebreaker.backtest.history import History
 from fadebreaker.backtest.idle_fillers import IdleFillers
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.block_spans import is_blocked_at
 from fadebreaker.domain.controls import Excuse, FleetControls, Incident
-from fadebreaker.domain.fade_bursts import BurstScanner
-from fadebreaker.domain.fleet import decide_fleet
-from fadebreaker.domain.fleet_fading import (
+from fadebreaker.domain.decisions.block_spans import is_blocked_at
+from fadebreaker.domain.decisions.fleet import decide_fleet
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
+from fadebreaker.domain.decisions.transitions import Action, decide_live
+from fadebreaker.domain.incidents.bursts import BurstScanner
+from fadebreaker.domain.incidents.detection import detect_incidents
+from fadebreaker.domain.incidents.fleet_fading import (
     LOOKBACK_SECONDS,
     MAX_RECENT_FADE_COUNT,
     RecentFade,
     are_other_fillers_fading,
 )
-from fadebreaker.domain.incidents import detect_incidents
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.state import INITIAL_STATE, FillerState
-from fadebreaker.domain.transitions import Action, decide_live
-from fadebreaker.domain.window import ClassifiedOrder, SlidingWindow
+from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
 LIVE_DELAY_SECONDS = 5
 

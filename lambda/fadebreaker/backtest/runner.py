@@ -13,8 +13,8 @@ from fadebreaker.backtest.sampling import Series
 from fadebreaker.backtest.statistics import Delivery, PolicyResult, measure_policy
 from fadebreaker.common.redaction import escape_control_characters, format_display_names
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import Policy
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.order import Order
 
 MAX_DISPLAYED_FILLER_COUNT = 40
 MAX_FILLER_RUN_COUNT = 300_000_000

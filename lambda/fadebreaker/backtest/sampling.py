@@ -7,11 +7,11 @@ from math import ceil
 from fadebreaker.backtest.filler_replay import FillerReplay
 from fadebreaker.backtest.history import History
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.scoring import compute_scores, compute_watchlist_stats
-from fadebreaker.domain.state import FillerState
-from fadebreaker.domain.transitions import Action
-from fadebreaker.domain.window import SlidingWindow
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scoring import compute_scores, compute_watchlist_stats
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.domain.orders.window import SlidingWindow
 
 MAX_RATE_POINTS = 500
 

@@ -12,10 +12,10 @@ from fadebreaker.backtest.replay import list_run_times, replay_history
 from fadebreaker.backtest.sampling import Sampler, Series
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import format_display_names
-from fadebreaker.domain.aggregation import OrderCounts
 from fadebreaker.domain.controls import Incident
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.transitions import Action
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.domain.orders.aggregation import OrderCounts
 
 
 class Delivery(Struct, frozen=True, kw_only=True):

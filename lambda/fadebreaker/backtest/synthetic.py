@@ -18,9 +18,9 @@ from msgspec.structs import replace
 
 from fadebreaker.backtest.history import History, build_history
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.classification import DUTCH_V2, DUTCH_V3
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import STANDARD, Policy
+from fadebreaker.domain.decisions.policy import STANDARD, Policy
+from fadebreaker.domain.orders.classification import DUTCH_V2, DUTCH_V3
+from fadebreaker.domain.orders.order import Order
 
 START = 1_785_542_400  # 2026-08-01 00:00:00 UTC
 DEFAULT_DAY_COUNT = 14

@@ -44,8 +44,8 @@ from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY, MINUTE, parse_duration
 from fadebreaker.config.policy_loader import load_policy
 from fadebreaker.domain.controls import Excuse
-lazy from fadebreaker.reports.backtest_page import render_backtest_page
-lazy from fadebreaker.services.statistics.block_history import list_operator_excuses
+lazy from fadebreaker.presentation.reports.backtest_page import render_backtest_page
+lazy from fadebreaker.services.history.block_history import list_operator_excuses
 
 
 def _parse_load_period(text: str) -> int:

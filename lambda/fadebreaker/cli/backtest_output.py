@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.cli.report_output import format_titled_table, wrap_lines
-from fadebreaker.reports import backtest_tables as tables
-from fadebreaker.reports.tables import build_incidents_table, move_long_names_last
+from fadebreaker.presentation.reports import backtest_tables as tables
+from fadebreaker.presentation.reports.tables import build_incidents_table, move_long_names_last
 
 
 def format_backtest(backtest: BacktestResult, *, all_fillers: bool = False) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from fadebreaker.adapters.aws_account import AwsAccount
-from fadebreaker.adapters.deployed_stack import Stack
+from fadebreaker.adapters.aws.account import AwsAccount
+from fadebreaker.adapters.aws.deployed_stack import Stack
 from fadebreaker.bootstrap import create_preflight_target
 from fadebreaker.cli.console import format_table, print_json, show_progress
 from fadebreaker.cli.options import (
@@ -22,7 +22,7 @@ from fadebreaker.cli.options import (
 from fadebreaker.common.errors import FadebreakerError, InvalidInputError
 from fadebreaker.config.deployment import load_config
 from fadebreaker.config.settings import StackOutput
-from fadebreaker.services.preflight import (
+from fadebreaker.services.doctor import (
     CheckFailedError,
     CheckResult,
     PreflightReport,

@@ -32,20 +32,20 @@ from fadebreaker.cli.parsing import require_integer
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY
-lazy from fadebreaker.adapters.aws_clients import build_client_config, translate_aws_errors
-lazy from fadebreaker.adapters.filler_directory import DynamoDirectory
+lazy from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
+lazy from fadebreaker.adapters.aws.table_inspection import find_table_error
 lazy from fadebreaker.adapters.formats.fillers_file import write_fillers
 lazy from fadebreaker.adapters.formats.order_files import write_order_file
 lazy from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS, COLUMNS
 lazy from fadebreaker.adapters.formats.output_files import open_atomic_writer
-lazy from fadebreaker.adapters.order_status_client import HttpOrderStatusClient
+lazy from fadebreaker.adapters.sources.filler_directory import DynamoDirectory
+lazy from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
 lazy from fadebreaker.adapters.sources.posted_orders import PostedOrderSource
 lazy from fadebreaker.adapters.sources.redshift import open_warehouse
-lazy from fadebreaker.adapters.table_inspection import find_table_error
 lazy from fadebreaker.common.redaction import escape_control_characters, format_display_names
 lazy from fadebreaker.config.settings import PostedOrdersSettings, WarehouseSettings
-lazy from fadebreaker.domain.orders import Order
-lazy from fadebreaker.services.export import ExportSummary, OrderExporter
+lazy from fadebreaker.domain.orders.order import Order
+lazy from fadebreaker.services.extract import ExportSummary, OrderExporter
 lazy from fadebreaker.services.ports import OrderSource
 
 MAX_DAYS = 366

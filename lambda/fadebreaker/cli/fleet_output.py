@@ -12,12 +12,12 @@ from fadebreaker.common.formatting import (
 )
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.aggregation import OrderCounts
+from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.presentation.phrases import format_actor, format_chain_counts, format_list
+from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.commands.responses import LogResponse, StatusResponse
 from fadebreaker.services.rate_text import describe_single_chain
-from fadebreaker.services.reason_text import describe_incident
-from fadebreaker.services.run_report import FillerReport, RunReport, ShadowReport
+from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowReport
 
 
 def format_run(report: RunReport) -> str:

@@ -15,8 +15,8 @@ from fadebreaker.cli.console import print_to_stderr
 from fadebreaker.cli.parsing import Command, NonRepeatableOption
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import parse_time
-lazy from fadebreaker.adapters.aws_clients import create_session
-lazy from fadebreaker.adapters.deployed_stack import Stack
+lazy from fadebreaker.adapters.aws.clients import create_session
+lazy from fadebreaker.adapters.aws.deployed_stack import Stack
 lazy from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 lazy from fadebreaker.bootstrap import create_local_context, create_stack_context
 lazy from fadebreaker.services.context import AppContext

@@ -24,15 +24,15 @@ from fadebreaker.cli.report_output import format_titled_table, validate_output_p
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.reports import fleet_tables as tables
-from fadebreaker.reports.tables import build_incidents_table, format_chain, move_long_names_last
+from fadebreaker.presentation.reports import fleet_tables as tables
+from fadebreaker.presentation.reports.tables import build_incidents_table, format_chain, move_long_names_last
 from fadebreaker.services.commands.report import DEFAULT_PERIOD_SECONDS, build_requested_report
 from fadebreaker.services.commands.requests import ReportRequest
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.statistics.report_model import DayCoverage, FleetReport
+from fadebreaker.services.history.report_model import DayCoverage, FleetReport
 lazy from fadebreaker.adapters.formats.delimited_writer import write_table
 lazy from fadebreaker.adapters.formats.output_files import open_atomic_writer
-lazy from fadebreaker.reports.fleet_page import render_fleet_page
+lazy from fadebreaker.presentation.reports.fleet_page import render_fleet_page
 
 _CSV_BATCH_SIZE = 10_000
 

@@ -6,7 +6,7 @@ from textwrap import fill
 
 from fadebreaker.cli.console import format_table
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.reports.tables import Table
+from fadebreaker.presentation.reports.tables import Table
 
 _LINE_WIDTH = 100
 

@@ -40,12 +40,12 @@ from fadebreaker.common.errors import FadebreakerError, InvalidInputError
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.config.policy_loader import load_policy
-from fadebreaker.domain.classification import EXCLUDED, PENDING, Coverage, classify_order
-from fadebreaker.domain.orders import Order, deduplicate_orders
-from fadebreaker.domain.policy import Policy
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.classification import EXCLUDED, PENDING, Coverage, classify_order
+from fadebreaker.domain.orders.order import Order, deduplicate_orders
 from fadebreaker.services.commands.history import validate_run_time
-from fadebreaker.services.run_report import RunReport
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.report import RunReport
+from fadebreaker.services.sweep.run import run_sweep
 
 
 @define_command

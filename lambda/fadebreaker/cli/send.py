@@ -22,9 +22,9 @@ from fadebreaker.cli.options import (
 )
 from fadebreaker.common.formatting import format_count
 from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.classification import FADES, Coverage, classify_orders
-from fadebreaker.domain.orders import Order, deduplicate_orders
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.classification import FADES, Coverage, classify_orders
+from fadebreaker.domain.orders.order import Order, deduplicate_orders
 
 _FORMAT_BATCH_SIZE = 500
 # Up to this count arrays save no noticeable time, and one order per message also tests a producer's format.

@@ -24,7 +24,7 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY, HOUR, parse_duration, parse_timestamp
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 
 MAX_DAY_COUNT = 365
 MAX_COPY_COUNT = 1000

@@ -27,8 +27,8 @@ from fadebreaker.config.validation import (
     require_pattern,
 )
 from fadebreaker.config.warehouse import SecretArn, WarehouseSettings
-from fadebreaker.domain.classification import UnfilledOrders
-from fadebreaker.domain.policy import STANDARD, Policy
+from fadebreaker.domain.decisions.policy import STANDARD, Policy
+from fadebreaker.domain.orders.classification import UnfilledOrders
 
 _MAX_TIMEOUT_SECONDS = 900
 _DECISION_SECONDS = 30  # for scoring and storing, after the orders are loaded

@@ -16,7 +16,7 @@ from fadebreaker.common.errors import (
 )
 from fadebreaker.common.text_encoding import ENCODING_ERROR, detect_encoding
 from fadebreaker.common.timestamps import parse_duration
-from fadebreaker.domain.policy import BUILT_IN, STANDARD, Policy, validate_policy
+from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD, Policy, validate_policy
 
 MAX_TOML_BYTES = 64 * 1024
 _FRACTION_SETTINGS = ("threshold", "fleet_cap", "watchlist_rate", "fleet_fade_rate", "unattributed_share")

@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.validation import require_pattern
 from fadebreaker.config.warehouse import WarehouseSettings as WarehouseSettings
-from fadebreaker.domain.classification import UnfilledOrders
-from fadebreaker.domain.policy import STANDARD, Policy
+from fadebreaker.domain.decisions.policy import STANDARD, Policy
+from fadebreaker.domain.orders.classification import UnfilledOrders
 
 ENVIRONMENT_VARIABLE = "FADEBREAKER_SETTINGS"
 ORDER_SERVICE_BUDGET_SECONDS = 20  # for all requests of one run; the function's timeout includes it

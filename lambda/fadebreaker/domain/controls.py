@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import Policy
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.order import Order
 
 
 class Excuse(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):

@@ -7,11 +7,11 @@ from msgspec import Struct
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import FleetControls, Incident
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.scoring import Scores, WatchlistStats
-from fadebreaker.domain.state import FillerState
-from fadebreaker.domain.transitions import Action, Reason
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scoring import Scores, WatchlistStats
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.decisions.transitions import Action, Reason
+from fadebreaker.domain.orders.order import Order
 
 EVENT_RETENTION_SECONDS = 90 * DAY
 SWEEP_ACTOR = "sweep"

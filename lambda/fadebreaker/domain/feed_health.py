@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import format_display_name
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.aggregation import FleetWindows
-from fadebreaker.domain.classification import Coverage
-from fadebreaker.domain.orders import resolve_filler
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.window import ClassifiedOrder
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.aggregation import FleetWindows
+from fadebreaker.domain.orders.classification import Coverage
+from fadebreaker.domain.orders.order import resolve_filler
+from fadebreaker.domain.orders.window import ClassifiedOrder
 
 _MAX_UNBIASED_GAP = 0.25
 _MIN_MISSED_COUNT = 4  # for one chain or filler, where fewer may be random loss

@@ -8,11 +8,11 @@ from msgspec import Struct
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import HOUR, MINUTE
-from fadebreaker.domain.aggregation import MIN_STALLED_ORDER_COUNT, FleetWindows
-from fadebreaker.domain.block_spans import BlockSpans
+from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.feed_health import FeedHealth
+from fadebreaker.domain.orders.aggregation import MIN_STALLED_ORDER_COUNT, FleetWindows
 from fadebreaker.domain.packed_fills import select_by_deadline
-from fadebreaker.domain.policy import Policy
 
 # The quoting service caches blocks for 30 s, and an order is posted some time after its quote.
 _ENFORCEMENT_DELAY_SECONDS = 2 * MINUTE

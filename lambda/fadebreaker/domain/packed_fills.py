@@ -16,10 +16,10 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple, replace
 
 from fadebreaker.common.duplicate_hashes import find_duplicate_hashes
-from fadebreaker.domain.classification import CLEAN, Coverage, classify_orders
-from fadebreaker.domain.orders import Order, compute_checksum
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.window import ClassifiedOrder, create_order_stub
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.classification import CLEAN, Coverage, classify_orders
+from fadebreaker.domain.orders.order import Order, compute_checksum
+from fadebreaker.domain.orders.window import ClassifiedOrder, create_order_stub
 
 MIN_PACKED_COUNT = 8  # for fewer fills, a pack's fixed cost exceeds the saving
 

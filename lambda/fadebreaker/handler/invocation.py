@@ -11,15 +11,15 @@ from fadebreaker.adapters.publishers.emf import emit_metrics, emit_run_metrics, 
 from fadebreaker.adapters.publishers.logs import logger
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.settings import DryRunError, RuntimeSettings
+from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
 from fadebreaker.domain.events import AuditEvent
-from fadebreaker.domain.transitions import ESCALATIONS, Action
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.run_report import RunReport, RunStatus
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.report import RunReport, RunStatus
+from fadebreaker.services.sweep.run import run_sweep
 lazy from fadebreaker.bootstrap import create_preflight_target
 lazy from fadebreaker.presentation.messages import render_response
 lazy from fadebreaker.services.commands.registry import execute_command, parse_request, reject_unknown_keys
-lazy from fadebreaker.services.preflight import PreflightReport, run_preflight
+lazy from fadebreaker.services.doctor import PreflightReport, run_preflight
 
 MAX_RESPONSE_ITEM_COUNT = 200  # of each list; keeps a response far below Lambda's limit of 6 MB
 _MAX_LOGGED_ITEM_COUNT = 20

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fadebreaker.adapters.aws_clients import (
+from fadebreaker.adapters.aws.clients import (
     build_client_config,
     create_session,
     translate_aws_errors,

@@ -13,8 +13,8 @@ from fadebreaker.adapters.publishers.logs import logger
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.metric_catalog import Metric
 from fadebreaker.config.settings import RuntimeSettings
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.transitions import Action
+from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.live import evaluate_filler, store_messages
 

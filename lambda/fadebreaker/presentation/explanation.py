@@ -12,13 +12,13 @@ from fadebreaker.common.formatting import (
 )
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.events import DecisionDetails, EventType, RevocationCause
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.transitions import Reason
 from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor
+from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.commands.responses import BlockEvent, Explanation
 from fadebreaker.services.rate_text import format_rate_arithmetic
-from fadebreaker.services.reason_text import describe_incident
 
 _EVENT_LABELS: frozendict[str, str] = frozendict(
     {

@@ -16,6 +16,7 @@ from fadebreaker.presentation.phrases import (
     describe_excuse,
     format_list,
 )
+from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.commands.responses import (
     ControlsSummary,
     ExcuseAddedResponse,
@@ -32,7 +33,6 @@ from fadebreaker.services.commands.responses import (
     StopResponse,
     UnblockAllResponse,
 )
-from fadebreaker.services.reason_text import describe_incident
 
 
 @singledispatch

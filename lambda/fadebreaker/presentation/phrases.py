@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fadebreaker.common.formatting import format_count, format_timestamp
 from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.services.commands.responses import ExcuseSummary
-from fadebreaker.services.run_report import ChainReport
+from fadebreaker.services.sweep.report import ChainReport
 
 DRY_RUN_STACK_NOTICE = (
     "Dry run: these blocks are not enforced. `fadebreaker compare` lists the differences from the cron."

@@ -7,9 +7,9 @@ from typing import Protocol
 from msgspec import Struct, field
 
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.classification import UnfilledOrders
-from fadebreaker.domain.orders import IDENTITY_DIRECTORY, Order
-from fadebreaker.domain.policy import STANDARD, Policy
+from fadebreaker.domain.decisions.policy import STANDARD, Policy
+from fadebreaker.domain.orders.classification import UnfilledOrders
+from fadebreaker.domain.orders.order import IDENTITY_DIRECTORY, Order
 from fadebreaker.services.ports import (
     MAX_COMMIT_WRITES,
     Clock,

@@ -7,21 +7,25 @@ from msgspec.structs import replace
 from fadebreaker.common.redaction import compute_digest, format_display_name
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.aggregation import build_windows
-from fadebreaker.domain.classification import FADES, Coverage, classify_order
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.fleet import compute_block_quota
+from fadebreaker.domain.decisions.state import normalize_state
+from fadebreaker.domain.decisions.transitions import decide_live, withhold_block
 from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.domain.feed_health import FeedHealth
-from fadebreaker.domain.fleet import compute_block_quota
-from fadebreaker.domain.fleet_fading import LOOKBACK_SECONDS, MAX_RECENT_FADE_COUNT, are_other_fillers_fading
-from fadebreaker.domain.orders import Order, OrderStatus, resolve_filler
-from fadebreaker.domain.state import normalize_state
-from fadebreaker.domain.transitions import decide_live, withhold_block
-from fadebreaker.domain.window import SlidingWindow
+from fadebreaker.domain.incidents.fleet_fading import (
+    LOOKBACK_SECONDS,
+    MAX_RECENT_FADE_COUNT,
+    are_other_fillers_fading,
+)
+from fadebreaker.domain.orders.aggregation import build_windows
+from fadebreaker.domain.orders.classification import FADES, Coverage, classify_order
+from fadebreaker.domain.orders.order import Order, OrderStatus, resolve_filler
+from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.planning import FillerDecision, build_filler_decision
 from fadebreaker.services.records import LastRun, Transaction, WindowSnapshot
 from fadebreaker.services.snapshots import is_snapshot_valid
+from fadebreaker.services.sweep.plan import FillerDecision, build_filler_decision
 
 
 def store_messages(context: AppContext, orders: Sequence[Order]) -> dict[Order, str]:

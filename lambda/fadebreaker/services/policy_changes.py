@@ -3,8 +3,8 @@
 from msgspec.structs import asdict
 
 from fadebreaker.common.redaction import escape_control_characters
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType
-from fadebreaker.domain.policy import Policy
 from fadebreaker.services.records import LastRun
 
 _MAX_VALUE_LENGTH = 100

@@ -6,12 +6,12 @@ from typing import Protocol
 from msgspec import Struct
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.classification import LoadWatermarks
-from fadebreaker.domain.comparison import Diagnosis
 from fadebreaker.domain.events import AuditEvent
-from fadebreaker.domain.fleet_fading import RecentFade
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.incidents.fleet_fading import RecentFade
+from fadebreaker.domain.orders.classification import LoadWatermarks
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.packed_fills import FillPack
+from fadebreaker.services.comparison.pairing import Diagnosis
 from fadebreaker.services.records import FillerRecord, FleetRecord, StatisticsKey, Transaction, WindowSnapshot
 
 type Clock = Callable[[], int]

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from fadebreaker.domain.aggregation import build_windows
-from fadebreaker.domain.classification import Coverage
+from fadebreaker.domain.orders.aggregation import build_windows
+from fadebreaker.domain.orders.classification import Coverage
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.planning import FillerDecision, FleetInput, plan_run
 from fadebreaker.services.records import FillerRecord, FleetRecord
+from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, plan_run
 
 
 def preview_decisions(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fadebreaker.domain.policy import Policy
+from fadebreaker.domain.decisions.policy import Policy
 
 
 def format_rate_arithmetic(

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
-from fadebreaker.domain.aggregation import OrderCounts
-from fadebreaker.domain.block_spans import BlockSpans, apply_window_reset
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.block_spans import BlockSpans, apply_window_reset
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.revocation import RevocableBlocks
+from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.events import AuditEvent, DecisionDetails
 from fadebreaker.domain.health import Health
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.revocation import RevocableBlocks
-from fadebreaker.domain.state import INITIAL_STATE, FillerState
+from fadebreaker.domain.orders.aggregation import OrderCounts
+from fadebreaker.domain.orders.order import Order
 
 type StatisticsKey = tuple[str, str]  # a partition and a sort key
 

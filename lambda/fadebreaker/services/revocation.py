@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.aggregation import FleetWindows
-from fadebreaker.domain.block_spans import truncate_spans
-from fadebreaker.domain.classification import EXCLUDED_STATUSES
 from fadebreaker.domain.controls import Excuse, FleetControls
+from fadebreaker.domain.decisions.block_spans import truncate_spans
+from fadebreaker.domain.decisions.fade_references import Corrections, match_corrections
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.revocation import list_referenced_fades, revoke_blocks
+from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType, RevocationCause
-from fadebreaker.domain.fade_references import Corrections, match_corrections
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.revocation import list_referenced_fades, revoke_blocks
-from fadebreaker.domain.state import normalize_state
+from fadebreaker.domain.orders.aggregation import FleetWindows
+from fadebreaker.domain.orders.classification import EXCLUDED_STATUSES
+from fadebreaker.services.audit_text import describe_revocation
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
-from fadebreaker.services.reason_text import describe_revocation
 from fadebreaker.services.records import FillerRecord, RecordUpdate, Transaction
 
 

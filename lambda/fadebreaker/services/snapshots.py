@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Set
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.aggregation import FleetWindows
-from fadebreaker.domain.classification import PENDING, SCORED_TYPES, classify_order
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.aggregation import FleetWindows
+from fadebreaker.domain.orders.classification import PENDING, SCORED_TYPES, classify_order
+from fadebreaker.domain.orders.order import Order
+from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.domain.packed_fills import select_by_deadline, unpack_fills
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.window import SlidingWindow
-from fadebreaker.services.order_loading import LoadedOrders
-from fadebreaker.services.planning import FleetInput
 from fadebreaker.services.records import FleetRecord, WindowSnapshot
+from fadebreaker.services.sweep.load import LoadedOrders
+from fadebreaker.services.sweep.plan import FleetInput
 
 _UNPACKED_FILL_COUNT = 64_000
 _MAX_GROUP_COUNT = 4  # each group decodes every pack

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from fadebreaker.domain.orders import Order, OrderStatus
+from fadebreaker.domain.orders.order import Order, OrderStatus
 from fadebreaker.services.ports import OrderCache
 
 

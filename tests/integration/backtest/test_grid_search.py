@@ -9,14 +9,14 @@ from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.grid_search import build_variants, mark_pareto_optimal, run_grid_search
 from fadebreaker.backtest.statistics import Delivery, measure_policy
 from fadebreaker.common.errors import ServiceUnavailableError
-from fadebreaker.domain.policy import BUILT_IN, STANDARD
+from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 
 GRID_SEARCH_SCRIPT = """
 import multiprocessing, sys
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.grid_search import run_grid_search, build_variants
 from fadebreaker.backtest.statistics import Delivery
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
 
 multiprocessing.set_start_method(sys.argv[1])
 variants = build_variants([STANDARD], {"threshold": [0.08, 0.2]})

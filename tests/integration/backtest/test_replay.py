@@ -11,7 +11,7 @@ from fadebreaker.backtest.history import build_history
 from fadebreaker.backtest.replay import LIVE_DELAY_SECONDS, list_run_times, replay_history
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
 from tests.support.factories import NOW, make_address, make_order
 from tests.support.harness import FILLERS
 from tests.support.stores import StateFile, make_sqlite_harness

@@ -8,7 +8,7 @@ from fadebreaker.backtest import synthetic
 from fadebreaker.cli import main
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.integration.reports.pages import write_incident_history
 from tests.support.backtests import make_directory, write_history
 from tests.support.environment import REFERENCE_DATA

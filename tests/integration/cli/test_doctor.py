@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.deployed_stack import Stack
+from fadebreaker.adapters.aws.deployed_stack import Stack
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.cli import main
 from fadebreaker.common.errors import ServiceUnavailableError

@@ -8,14 +8,14 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from msgspec.structs import replace
 
-from fadebreaker.adapters.deployed_stack import Stack
+from fadebreaker.adapters.aws.deployed_stack import Stack
 from fadebreaker.adapters.formats.fillers_file import read_fillers
 from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.cli import extract, main
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings, TableNames, WarehouseSettings
-from fadebreaker.domain.orders import OrderStatus
-from fadebreaker.services.export import OrderExporter
+from fadebreaker.domain.orders.order import OrderStatus
+from fadebreaker.services.extract import OrderExporter
 from fadebreaker.services.ports import OrderBatch
 from tests.support.data_api import FakeDataApi
 from tests.support.dynamodb import FakeDynamoDB, create_tables

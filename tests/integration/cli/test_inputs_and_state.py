@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.deployed_stack import Stack
+from fadebreaker.adapters.aws.deployed_stack import Stack
 from fadebreaker.adapters.formats import input_files
 from fadebreaker.adapters.formats.fillers_file import write_fillers
 from fadebreaker.adapters.formats.order_files import write_orders
@@ -18,7 +18,7 @@ from fadebreaker.adapters.formats.output_files import open_atomic_writer
 from fadebreaker.cli import main
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_address, make_order, make_orders
 
 RUN = f"run --orders orders.csv --fillers fillers.csv --state state.db --now {NOW}"

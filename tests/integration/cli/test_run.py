@@ -13,7 +13,7 @@ from fadebreaker.adapters.formats.order_files import write_orders
 from fadebreaker.adapters.formats.output_files import open_atomic_writer
 from fadebreaker.adapters.stores import sqlite
 from fadebreaker.cli import main
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.environment import REFERENCE_DATA, ROOT
 from tests.support.factories import NOW, make_address, make_order, make_orders
 

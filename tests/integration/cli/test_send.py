@@ -4,10 +4,10 @@ import threading
 import boto3
 import pytest
 
-from fadebreaker.adapters.deployed_stack import Stack
+from fadebreaker.adapters.aws.deployed_stack import Stack
+from fadebreaker.adapters.aws.queue_sender import send_messages
 from fadebreaker.adapters.formats.json_orders import parse_message_orders
 from fadebreaker.adapters.formats.order_files import write_order_file
-from fadebreaker.adapters.queue_sender import send_messages
 from fadebreaker.cli import main
 from fadebreaker.common.errors import ServiceUnavailableError
 from tests.support.factories import make_orders

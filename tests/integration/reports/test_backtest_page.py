@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.runner import MAX_DISPLAYED_FILLER_COUNT
 from fadebreaker.cli import main
-from fadebreaker.reports.backtest_charts import merge_close_blocks
+from fadebreaker.presentation.reports.backtest_charts import merge_close_blocks
 from tests.integration.reports.pages import MARKUP_NAMES, URL_WITH_SECRETS, open_page, write_incident_history
 from tests.support.backtests import make_directory, write_history
 from tests.support.factories import NOW, make_orders

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.dry_run import list_differences, open_dry_run_harness, run_compare
 from tests.support.factories import NOW, make_orders, make_policy
 from tests.support.harness import FILLERS

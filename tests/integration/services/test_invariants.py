@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.domain.orders import OrderStatus
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import make_address, make_orders, make_unreadable
 from tests.support.harness import FILLERS, InterceptingStore, SimulatedCrashError
 from tests.support.invariant_checker import InvariantChecker, assert_counts_sum

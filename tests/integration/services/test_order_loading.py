@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from fadebreaker.adapters.order_status_client import HttpOrderStatusClient
+from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
 from fadebreaker.adapters.stores.sqlite import StateFile
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.orders import OrderStatus, deduplicate_orders
-from fadebreaker.domain.policy import BUILT_IN
-from fadebreaker.services.order_loading import load_orders
+from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.domain.orders.order import OrderStatus, deduplicate_orders
+from fadebreaker.services.sweep.load import load_orders
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders
 from tests.support.order_service import FakeOrderService
 from tests.support.stores import make_sqlite_harness

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from fadebreaker.adapters.order_status_client import HttpOrderStatusClient
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import (
     NOW,
     make_order,

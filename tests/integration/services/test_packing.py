@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.policy import BUILT_IN
-from fadebreaker.services.statistics.segments import BUCKET_SECONDS, get_bucket, get_orders_key
+from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.services.history.segments import BUCKET_SECONDS, get_bucket, get_orders_key
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 from tests.support.harness import BreakerHarness
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fadebreaker.adapters.filler_directory import DynamoDirectory, KeyedDirectory, to_checksum_address
+from fadebreaker.adapters.sources.filler_directory import DynamoDirectory, KeyedDirectory, to_checksum_address
 from fadebreaker.common.errors import InvalidInputError
 from tests.support.factories import NOW, make_address
 

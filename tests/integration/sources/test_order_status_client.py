@@ -6,14 +6,14 @@ import logging
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.order_status_client import (
+from fadebreaker.adapters.sources.order_status_client import (
     MAX_CONSECUTIVE_FAILURES,
     MAX_REJECTIONS,
     RATE_PERIOD_SECONDS,
     HttpOrderStatusClient,
 )
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.environment import CLOSED_PORT
 from tests.support.factories import NOW, make_order, make_order_hash
 from tests.support.order_service import FakeOrderService

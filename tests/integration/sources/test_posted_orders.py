@@ -6,13 +6,13 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.order_status_client import HttpOrderStatusClient
+from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
 from fadebreaker.adapters.sources.posted_orders import PostedOrderSource
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from fadebreaker.services.status_cache import StatusCache
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.run import run_sweep
 from tests.support.dynamodb import FakeServiceError
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders, make_policy
 from tests.support.order_service import FakeOrderService

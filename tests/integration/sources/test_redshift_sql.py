@@ -17,10 +17,10 @@ from fadebreaker.adapters.sources.redshift import open_warehouse
 from fadebreaker.adapters.sources.redshift.query import MAX_PROBLEMS, RESULT_COLUMNS, SQL_DIRECTORY, Warehouse
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.classification import LoadWatermarks
-from fadebreaker.domain.orders import OrderStatus, deduplicate_orders
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.classification import LoadWatermarks
+from fadebreaker.domain.orders.order import OrderStatus, deduplicate_orders
 from fadebreaker.domain.packed_fills import FillPacker, unpack_fills
-from fadebreaker.domain.policy import STANDARD
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 from tests.support.postgres import SECRET_ARN, PostgresWarehouse, create_session_with_secret
 from tests.support.warehouse import ARCHIVED, POSTED, DuckWarehouse, build_archived_row, build_posted_row

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
+from fadebreaker.services.history import recording, segments
+from fadebreaker.services.history.report import build_report
 from fadebreaker.services.records import StatisticsWrite, Transaction
-from fadebreaker.services.statistics import recording, segments
-from fadebreaker.services.statistics.report import build_report
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders, make_policy
 from tests.support.harness import FILLERS, InterceptingStore, SimulatedCrashError
 

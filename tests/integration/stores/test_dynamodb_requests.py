@@ -2,8 +2,8 @@ from threading import Barrier
 
 import pytest
 
-from fadebreaker.adapters.aws_clients import register_json_parser, register_json_serializer
-from fadebreaker.adapters.dynamodb_batch import iterate_items, put_items
+from fadebreaker.adapters.aws.clients import register_json_parser, register_json_serializer
+from fadebreaker.adapters.aws.dynamodb_batch import iterate_items, put_items
 from fadebreaker.common.errors import ServiceUnavailableError
 from tests.support.dynamodb import FakeServiceError, create_tables
 from tests.support.stores import create_dynamodb_client

@@ -4,8 +4,8 @@ import pytest
 
 from fadebreaker.common.errors import WriteConflictError
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.state import ProbationState
 from fadebreaker.domain.events import AuditEvent
-from fadebreaker.domain.state import ProbationState
 from fadebreaker.services.records import (
     FillerRecord,
     RecordUpdate,

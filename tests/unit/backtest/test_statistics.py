@@ -4,7 +4,7 @@ from fadebreaker.backtest.bands import Band
 from fadebreaker.backtest.sampling import MAX_RATE_POINTS
 from fadebreaker.backtest.statistics import Delivery, measure_policy
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.policy import BUILT_IN, STANDARD
+from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 from tests.support.backtests import make_history
 from tests.support.factories import NOW, make_order, make_orders, make_policy
 

@@ -2,8 +2,8 @@ import pytest
 
 from fadebreaker.backtest import synthetic
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.classification import Coverage, OrderClassification, classify_order
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.classification import Coverage, OrderClassification, classify_order
 
 
 def test_orders_depend_only_on_seed():

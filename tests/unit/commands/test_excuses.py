@@ -9,7 +9,7 @@ from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.services.commands.excuses import MAX_EXCUSE_COUNT
 from fadebreaker.services.records import Transaction
-from fadebreaker.services.sweep import run_sweep
+from fadebreaker.services.sweep.run import run_sweep
 from tests.support.factories import NOW, make_order_hash, make_orders
 from tests.support.harness import InterceptingStore
 

@@ -2,8 +2,8 @@ import pytest
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.policy import BUILT_IN
-from fadebreaker.domain.state import ProbationState
+from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.domain.decisions.state import ProbationState
 from tests.support.factories import NOW, make_address, make_orders
 
 

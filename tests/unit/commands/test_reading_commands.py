@@ -1,7 +1,7 @@
 import pytest
 
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
 from tests.support.factories import NOW, make_orders
 
 

@@ -7,7 +7,7 @@ import pytest
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.deployment import DeploymentConfig, WarehouseConfig, load_config, parse_config
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE, RuntimeSettings
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
 from tests.infra.configurations import CLUSTER, CONFIGURATIONS, KEY, VPC
 from tests.support.environment import ROOT
 from tests.support.factories import make_address

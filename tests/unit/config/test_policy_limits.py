@@ -4,7 +4,7 @@ import pytest
 from fadebreaker.common.errors import InvalidSettingError
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.config.policy_loader import make_policy
-from fadebreaker.domain.policy import BUILT_IN, Policy
+from fadebreaker.domain.decisions.policy import BUILT_IN, Policy
 
 
 @pytest.mark.parametrize(

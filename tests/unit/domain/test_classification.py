@@ -1,8 +1,8 @@
 import pytest
 
-from fadebreaker.domain.classification import Coverage, OrderClassification, classify_order
-from fadebreaker.domain.orders import OrderStatus
-from fadebreaker.domain.policy import STANDARD
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.classification import Coverage, OrderClassification, classify_order
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_order
 
 PERMISSIONED_TOKEN = "0x7712c34205737192402172409a8f7ccef8aa2aec"

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fadebreaker.domain.orders import OrderStatus, deduplicate_orders
+from fadebreaker.domain.orders.order import OrderStatus, deduplicate_orders
 from tests.support.factories import NOW, make_order
 
 order_rows = st.builds(

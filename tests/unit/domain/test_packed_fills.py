@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
 from fadebreaker.common import duplicate_hashes
-from fadebreaker.domain.orders import OrderStatus, compute_checksum
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.order import OrderStatus, compute_checksum
 from fadebreaker.domain.packed_fills import (
     FillPacker,
     extract_by_checksum,
@@ -14,7 +15,6 @@ from fadebreaker.domain.packed_fills import (
     select_by_deadline,
     unpack_fills,
 )
-from fadebreaker.domain.policy import STANDARD
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 
 VARIED_FIELDS = st.fixed_dictionaries(

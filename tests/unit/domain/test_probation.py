@@ -7,10 +7,20 @@ from fadebreaker.backtest.replay import replay_history
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.policy_loader import make_policy
-from fadebreaker.domain.policy import BUILT_IN, STANDARD
-from fadebreaker.domain.probation import count_fills_to_end_probation, is_on_probation, update_probation_score
-from fadebreaker.domain.state import INITIAL_STATE, ProbationState, reset_scoring_window
-from fadebreaker.domain.transitions import Action, Reason, decide_live, decide_transition, withhold_block
+from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
+from fadebreaker.domain.decisions.probation import (
+    count_fills_to_end_probation,
+    is_on_probation,
+    update_probation_score,
+)
+from fadebreaker.domain.decisions.state import INITIAL_STATE, ProbationState, reset_scoring_window
+from fadebreaker.domain.decisions.transitions import (
+    Action,
+    Reason,
+    decide_live,
+    decide_transition,
+    withhold_block,
+)
 from tests.support.factories import NOW, make_order, make_orders, make_state, make_window
 
 STRICT = BUILT_IN["strict"]

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fadebreaker.domain.window import ClassifiedOrder, SlidingWindow
+from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 from tests.support.factories import NOW, make_order, make_policy
 
 POLICY = make_policy(window_seconds=100, window_orders=3)

@@ -13,7 +13,7 @@ from fadebreaker.adapters.formats.json_orders import (
 )
 from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.domain.orders import Order, OrderStatus
+from fadebreaker.domain.orders.order import Order, OrderStatus
 from tests.support.environment import ROOT
 from tests.support.factories import NOW, make_address, make_order
 

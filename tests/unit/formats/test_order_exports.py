@@ -10,7 +10,7 @@ from fadebreaker.adapters.formats.order_schema import COLUMNS, encode_orders
 from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_order, make_orders
 
 pytestmark = pytest.mark.usefixtures("splitter")

@@ -13,7 +13,7 @@ from fadebreaker.adapters.formats.order_files import write_order_file
 from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS, TIME_COLUMNS, encode_orders
 from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import make_order, make_order_hash
 
 ORDERS = [

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.orders import deduplicate_orders
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.domain.orders.order import deduplicate_orders
 from tests.support.factories import (
     NOW,
     make_address,

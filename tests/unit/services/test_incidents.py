@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
 from tests.support.factories import NOW, make_order, make_orders, make_policy
 from tests.support.harness import BreakerHarness
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders
 from tests.support.live import enable_live_mode, make_fades
 from tests.support.stores import StateFile, make_sqlite_harness

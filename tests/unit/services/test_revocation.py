@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders import OrderStatus
-from fadebreaker.domain.policy import BUILT_IN
+from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_address, make_order, make_orders, make_unreadable
 from tests.support.harness import BreakerHarness
 

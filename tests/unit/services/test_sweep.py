@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_address, make_order, make_orders
 from tests.support.warehouse import ARCHIVED, POSTED, DuckWarehouse, build_archived_row, build_posted_row
 

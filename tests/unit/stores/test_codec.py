@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fadebreaker.adapters.stores.codec import ATTRIBUTES, decode_filler_record
-from fadebreaker.domain.policy import STANDARD
-from fadebreaker.domain.state import normalize_state
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.decisions.state import normalize_state
 from tests.support.factories import NOW
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fadebreaker.adapters.stores.sqlite import StateFile
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.orders import OrderStatus
+from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_address
 from tests.support.stores import make_sqlite_harness
 

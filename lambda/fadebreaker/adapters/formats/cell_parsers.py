@@ -6,8 +6,8 @@ from functools import lru_cache
 from unicodedata import normalize
 
 from fadebreaker.common.timestamps import parse_timestamp
-from fadebreaker.domain.order_validation import ADDRESS_PATTERN
-from fadebreaker.domain.orders import DUTCH_V2, DUTCH_V3, OrderStatus
+from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, OrderStatus
+from fadebreaker.domain.orders.validation import ADDRESS_PATTERN
 
 MAX_CELL_LENGTH = 256
 MAX_FILLER_BYTES = 2048  # DynamoDB's limit on a key

@@ -21,12 +21,12 @@ from fadebreaker.adapters.formats.order_schema import (
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.config.settings import MAX_ORDERS_PER_MESSAGE
-from fadebreaker.domain.order_validation import (
+from fadebreaker.domain.orders.order import Order, OrderStatus
+from fadebreaker.domain.orders.validation import (
     AMBIGUOUS_BLOCK_COUNT,
     find_order_error,
     has_only_zero_block_count,
 )
-from fadebreaker.domain.orders import Order, OrderStatus
 
 MAX_MESSAGE_CHARACTERS = 16 * 1024
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from fadebreaker.adapters.formats import delimited_writer
 from fadebreaker.adapters.formats.order_schema import COLUMNS, encode_orders
 from fadebreaker.adapters.formats.output_files import open_atomic_binary_writer, open_atomic_writer
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 lazy from fadebreaker.adapters.formats.parquet import write_table as write_parquet_table
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")

@@ -9,7 +9,7 @@ from fadebreaker.adapters.formats.column_aliases import find_intended_column, fi
 from fadebreaker.adapters.formats.order_schema import IDENTITY_COLUMNS
 from fadebreaker.adapters.formats.table import format_missing_columns
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.domain.orders import DUTCH_V2, DUTCH_V3, Order
+from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, Order
 
 REQUIRED_COLUMNS = (*IDENTITY_COLUMNS, "decayStartTime", "fillTimestamp", "fillTimeBlocks")
 _TIMING_COLUMNS = frozendict({DUTCH_V2: ("decayStartTime", "fillTimestamp"), DUTCH_V3: ("fillTimeBlocks",)})

@@ -16,7 +16,7 @@ from fadebreaker.adapters.formats.cell_parsers import normalize_name, parse_stat
 from fadebreaker.adapters.formats.columns import DictionaryColumn
 from fadebreaker.common.redaction import escape_control_characters, redact_urls
 from fadebreaker.common.timestamps import RoundedTimestampError
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 
 type Columns = Mapping[str, Sequence[str]]
 type RowErrors = list[tuple[int, InvalidCellError]]

@@ -9,7 +9,7 @@ from typing import Any
 
 from boto3 import Session
 
-from fadebreaker.adapters.aws_clients import build_client_config, translate_aws_errors
+from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
 from fadebreaker.adapters.formats.input_files import InputFile, check_byte_count
 from fadebreaker.adapters.formats.input_paths import S3_SCHEME, is_auxiliary_name
 from fadebreaker.common.errors import InvalidInputError

@@ -20,8 +20,8 @@ from fadebreaker.config.metric_catalog import (
     list_enabled_metrics,
 )
 from fadebreaker.config.settings import RuntimeSettings
-from fadebreaker.domain.transitions import Action
-from fadebreaker.services.run_report import FillerReport, RunReport, RunStatus, ShadowReport
+from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.services.sweep.report import FillerReport, RunReport, RunStatus, ShadowReport
 
 type Point = tuple[Metric, float] | FillerPoint
 

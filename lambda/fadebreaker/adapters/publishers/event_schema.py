@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 
 from fadebreaker.common.redaction import compute_digest, format_display_name, redact_urls
 from fadebreaker.domain.controls import Incident
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.domain.state import FillerState
-from fadebreaker.domain.transitions import Reason
 
 MAX_TEXT_LENGTH = 2000
 

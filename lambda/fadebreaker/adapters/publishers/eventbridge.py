@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 lazy from mypy_boto3_events import EventBridgeClient
 
-from fadebreaker.adapters.aws_clients import translate_aws_errors
+from fadebreaker.adapters.aws.clients import translate_aws_errors
 from fadebreaker.adapters.publishers.event_schema import PublishedEvent
 from fadebreaker.common.formatting import format_count
 from fadebreaker.common.retry import ThrottledError, retry_when_throttled

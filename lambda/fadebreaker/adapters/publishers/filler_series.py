@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from fadebreaker.config.metric_catalog import Metric
-from fadebreaker.domain.transitions import Action
-from fadebreaker.services.run_report import FillerReport
+from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.services.sweep.report import FillerReport
 
 MAX_FULLY_CHARTED_FLEET = 25
 SERIES_BUDGET = 100  # for a larger fleet

@@ -18,13 +18,13 @@ from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS, Columns, deco
 from fadebreaker.adapters.formats.staging import SessionFactory, stage_files
 from fadebreaker.adapters.formats.table import Table
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.domain.order_validation import (
+from fadebreaker.domain.orders.order import Order
+from fadebreaker.domain.orders.validation import (
     AMBIGUOUS_BLOCK_COUNT,
     BlockCountValidator,
     TimeColumnValidator,
     find_order_error,
 )
-from fadebreaker.domain.orders import Order
 
 
 class _OrderBatches:

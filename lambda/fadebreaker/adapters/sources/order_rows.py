@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fadebreaker.adapters.formats.cell_parsers import parse_status
 from fadebreaker.adapters.formats.order_schema import OrderParser
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.domain.orders import Order, OrderStatus
+from fadebreaker.domain.orders.order import Order, OrderStatus
 
 type Rows = Sequence[Sequence[str]]
 

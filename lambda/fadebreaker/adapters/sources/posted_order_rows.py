@@ -5,10 +5,10 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from fadebreaker.adapters.dynamodb_batch import Item
+from fadebreaker.adapters.aws.dynamodb_batch import Item
 from fadebreaker.adapters.sources.order_rows import RowParser
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.order import Order
 
 _ATTRIBUTE_BY_COLUMN = frozendict(
     quoteId="quoteId",

@@ -10,7 +10,7 @@ from typing import Any
 
 lazy from mypy_boto3_dynamodb import DynamoDBClient
 
-from fadebreaker.adapters.dynamodb_batch import Item, iterate_items
+from fadebreaker.adapters.aws.dynamodb_batch import Item, iterate_items
 from fadebreaker.adapters.sources.posted_order_rows import PostedOrderRow, decode_rows
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP, MINUTE
 from fadebreaker.config.table_schemas import FILLER_INDEX, PENDING_INDEX

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.domain.decisions.revocation import RevocableBlocks
+from fadebreaker.domain.decisions.state import FillerState, ProbationState
 from fadebreaker.domain.events import DecisionDetails
-from fadebreaker.domain.revocation import RevocableBlocks
-from fadebreaker.domain.state import FillerState, ProbationState
 from fadebreaker.services.records import FillerRecord
 
 _TIME_ATTRIBUTES = ("lastExaminedTimestamp", "blockUntilTimestamp", "fadeWindowStart")

@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.redaction import compute_digest, format_display_name
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.comparison import Diagnosis
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS, AuditEvent
-from fadebreaker.domain.fleet_fading import RecentFade
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.incidents.fleet_fading import RecentFade
+from fadebreaker.domain.orders.order import Order
+from fadebreaker.services.comparison.pairing import Diagnosis
 from fadebreaker.services.records import (
     FleetRecord,
     LastRun,

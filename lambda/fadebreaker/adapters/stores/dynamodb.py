@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from botocore.exceptions import ClientError
 from msgspec import msgpack
 
-from fadebreaker.adapters.aws_clients import translate_aws_errors
-from fadebreaker.adapters.dynamodb_batch import Item, get_items, iterate_items, put_items
+from fadebreaker.adapters.aws.clients import translate_aws_errors
+from fadebreaker.adapters.aws.dynamodb_batch import Item, get_items, iterate_items, put_items
 from fadebreaker.adapters.stores.codec import (
     ATTRIBUTES,
     EXTENSION_ATTRIBUTE,

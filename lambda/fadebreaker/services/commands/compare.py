@@ -8,8 +8,10 @@ from msgspec import Struct
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_count, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters, format_display_names
-from fadebreaker.domain.block_spans import BlockSpans
-from fadebreaker.domain.comparison import (
+from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.decisions.transitions import ESCALATIONS
+from fadebreaker.services.commands.requests import CompareRequest, read_start_time
+from fadebreaker.services.comparison.pairing import (
     CRON_POLICY,
     BlockPair,
     Cause,
@@ -17,8 +19,6 @@ from fadebreaker.domain.comparison import (
     get_tolerance_seconds,
     pair_blocks,
 )
-from fadebreaker.domain.transitions import ESCALATIONS
-from fadebreaker.services.commands.requests import CompareRequest, read_start_time
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.records import LastRun
 

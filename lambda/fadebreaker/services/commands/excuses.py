@@ -11,9 +11,9 @@ from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import Excuse, FleetControls
+from fadebreaker.domain.decisions.revocation import list_referenced_fades
 from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.domain.orders import compute_checksum
-from fadebreaker.domain.revocation import list_referenced_fades
+from fadebreaker.domain.orders.order import compute_checksum
 from fadebreaker.services.commands.filler_lookup import find_filler
 from fadebreaker.services.commands.mutations import get_actor, update_controls
 from fadebreaker.services.commands.requests import ExcuseRequest, list_values, read_end_time, read_time
@@ -26,13 +26,13 @@ from fadebreaker.services.commands.responses import (
     StateSummary,
 )
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.revocation import revoke_excused_blocks
-from fadebreaker.services.statistics.segments import (
+from fadebreaker.services.history.segments import (
     INDEX_KEY,
     get_orders_key,
     list_buckets,
     load_order_segments,
 )
+from fadebreaker.services.revocation import revoke_excused_blocks
 
 MAX_EXCUSE_COUNT = 50
 MAX_EXCUSE_SECONDS = 14 * DAY  # also the longest window, so an excuse that ended earlier is dropped

@@ -8,10 +8,15 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import redact_urls
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.probation import (
+    compute_block_duration,
+    count_fills_to_end_probation,
+    is_on_probation,
+)
+from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, AuditEvent, EventType
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.probation import compute_block_duration, count_fills_to_end_probation, is_on_probation
-from fadebreaker.domain.state import normalize_state
+from fadebreaker.services.audit_text import describe_decision
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.history import is_revoked, rewind_record
@@ -25,8 +30,7 @@ from fadebreaker.services.commands.responses import (
 )
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import StateStore
-from fadebreaker.services.reason_text import describe_decision
-from fadebreaker.services.run_report import build_chain_reports
+from fadebreaker.services.sweep.report import build_chain_reports
 lazy from fadebreaker.services.preview import preview_decisions
 
 _RECENT_EVENT_COUNT = 200  # searched for the latest block

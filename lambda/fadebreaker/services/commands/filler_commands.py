@@ -7,16 +7,16 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.events import EventType
-from fadebreaker.domain.manual_transitions import (
+from fadebreaker.domain.decisions.manual_transitions import (
     advance_evaluation_time,
     apply_exemption,
     apply_manual_block,
     apply_unblock,
     clear_exemption,
 )
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.state import FillerState
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.events import EventType
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.mutations import (

@@ -11,7 +11,7 @@ from fadebreaker.domain.events import EventType
 from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.new_ids import contains_words, validate_new_id
 from fadebreaker.services.context import AppContext
-lazy from fadebreaker.services.statistics.block_history import map_transferred_ids
+lazy from fadebreaker.services.history.block_history import map_transferred_ids
 
 _MAX_LISTED_COUNT = 8
 _MAX_NAME_BYTES = 2048

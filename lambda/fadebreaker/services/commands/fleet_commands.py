@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.domain.controls import FleetControls, Stop
+from fadebreaker.domain.decisions.transitions import Action
 from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.domain.transitions import Action
+from fadebreaker.services.audit_text import describe_decision
 from fadebreaker.services.commands.mutations import update_controls
 from fadebreaker.services.commands.requests import ControlRequest
 from fadebreaker.services.commands.responses import ResumeResponse, StopResponse
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.preview import preview_decisions
-from fadebreaker.services.reason_text import describe_decision
 
 
 def stop_enforcement(request: ControlRequest, context: AppContext) -> StopResponse:

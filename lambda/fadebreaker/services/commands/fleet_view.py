@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.redaction import redact_urls
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.state import FillerState, normalize_state
-from fadebreaker.domain.transitions import Action
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import FillerState, normalize_state
+from fadebreaker.domain.decisions.transitions import Action
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.planning import FillerDecision
 from fadebreaker.services.records import FillerRecord, FleetRecord
+from fadebreaker.services.sweep.plan import FillerDecision
 
 
 class FleetView:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import format_display_name
+from fadebreaker.domain.decisions.state import INITIAL_STATE
 from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.domain.state import INITIAL_STATE
 from fadebreaker.services.ports import StateStore
 from fadebreaker.services.records import FillerRecord, FleetRecord
 

@@ -9,8 +9,8 @@ from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import format_display_names, redact_urls
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS, AuditEvent, EventType
-from fadebreaker.domain.state import FillerState
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.history import is_revoked

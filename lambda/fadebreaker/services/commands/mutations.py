@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from fadebreaker.common.redaction import escape_control_characters, redact_urls
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.domain.state import FillerState
 from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.requests import Request
 from fadebreaker.services.context import AppContext

@@ -12,8 +12,8 @@ from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.requests import ReportRequest, read_end_time, read_start_time
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.statistics.report import build_report
-from fadebreaker.services.statistics.report_model import FleetReport
+from fadebreaker.services.history.report import build_report
+from fadebreaker.services.history.report_model import FleetReport
 
 DEFAULT_PERIOD_SECONDS = 30 * DAY
 MAX_DAY_COUNT = 366

@@ -11,7 +11,7 @@ from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.redaction import redact_urls
 from fadebreaker.common.timestamps import DAY, parse_duration, parse_time
-from fadebreaker.domain.policy import MAX_BLOCK_SECONDS
+from fadebreaker.domain.decisions.policy import MAX_BLOCK_SECONDS
 
 MAX_FILLER_COUNT = 200  # per command
 MAX_ORDER_ID_COUNT = 200  # per excuse

@@ -9,15 +9,15 @@ from msgspec import Struct, field
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import format_display_name, redact_urls
-from fadebreaker.domain.aggregation import OrderCounts
 from fadebreaker.domain.controls import Excuse, FleetControls, Incident, Stop
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import DecisionDetails, RevocationCause
 from fadebreaker.domain.health import Health
-from fadebreaker.domain.orders import Order
-from fadebreaker.domain.policy import Policy
-from fadebreaker.domain.state import FillerState
-from fadebreaker.services.reason_text import describe_fade
-from fadebreaker.services.run_report import ChainReport, FillerReport, ShadowReport
+from fadebreaker.domain.orders.aggregation import OrderCounts
+from fadebreaker.domain.orders.order import Order
+from fadebreaker.services.audit_text import describe_fade
+from fadebreaker.services.sweep.report import ChainReport, FillerReport, ShadowReport
 
 
 class Response(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):

@@ -10,14 +10,14 @@ from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.redaction import format_display_names, redact_urls
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.events import AuditEvent, EventType
+from fadebreaker.services.audit_text import list_health_warnings
 from fadebreaker.services.commands.fleet_view import FleetView, get_stored_decision
 from fadebreaker.services.commands.history import rewind_fleet
 from fadebreaker.services.commands.requests import StatusRequest
 from fadebreaker.services.commands.responses import ExcuseSummary, RevocationSummary, StatusResponse
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.reason_text import list_health_warnings
 from fadebreaker.services.records import FillerRecord, LastRun
-from fadebreaker.services.run_report import (
+from fadebreaker.services.sweep.report import (
     ShadowReport,
     build_filler_reports,
     compare_with_shadow,

@@ -6,7 +6,7 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.warehouse import WarehouseSettings
 from fadebreaker.domain.packed_fills import FillPacker
 from fadebreaker.services.ports import OrderSource
-lazy from fadebreaker.adapters.aws_clients import translate_aws_errors
+lazy from fadebreaker.adapters.aws.clients import translate_aws_errors
 lazy from fadebreaker.adapters.sources.redshift.connector import ConnectorBackend
 lazy from fadebreaker.adapters.sources.redshift.data_api import DataApiBackend
 lazy from fadebreaker.adapters.sources.redshift.query import Warehouse

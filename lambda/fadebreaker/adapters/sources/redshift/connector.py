@@ -9,7 +9,7 @@ import redshift_connector
 from redshift_connector.error import Error as DriverError
 lazy from boto3 import Session
 
-from fadebreaker.adapters.aws_clients import translate_aws_errors
+from fadebreaker.adapters.aws.clients import translate_aws_errors
 from fadebreaker.adapters.sources.order_rows import Rows
 from fadebreaker.adapters.sources.redshift.credentials import create_providers
 from fadebreaker.common.errors import ServiceUnavailableError

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 lazy from boto3 import Session
 
-from fadebreaker.adapters.aws_clients import build_client_config
+from fadebreaker.adapters.aws.clients import build_client_config
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.config.warehouse import WarehouseSettings
 

@@ -10,7 +10,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 lazy from boto3 import Session
 
-from fadebreaker.adapters.aws_clients import build_client_config, register_json_parser, translate_aws_errors
+from fadebreaker.adapters.aws.clients import build_client_config, register_json_parser, translate_aws_errors
 from fadebreaker.adapters.prefetch import iterate_pages
 from fadebreaker.adapters.sources.order_rows import Rows
 from fadebreaker.adapters.sources.redshift.query import RESULT_COLUMNS

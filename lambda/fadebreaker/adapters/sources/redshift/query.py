@@ -17,8 +17,8 @@ from msgspec import Struct
 import fadebreaker
 from fadebreaker.adapters.sources.order_rows import RowParser, Rows, format_problem
 from fadebreaker.common.errors import ServiceUnavailableError
-from fadebreaker.domain.classification import LoadWatermarks
-from fadebreaker.domain.orders import Order
+from fadebreaker.domain.orders.classification import LoadWatermarks
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.packed_fills import FillPack, FillPacker
 from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch
 

@@ -1,0 +1,1 @@
+"""AWS clients, and the calls that belong to no source, store or publisher."""

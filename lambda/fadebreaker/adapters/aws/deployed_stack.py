@@ -1,0 +1,177 @@
+"""A deployed stack, found by its outputs."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from fadebreaker.adapters.aws.clients import build_client_config, register_json_parser, translate_aws_errors
+from fadebreaker.adapters.sources.filler_directory import DynamoDirectory
+from fadebreaker.adapters.stores.dry_run import open_cron_stores
+from fadebreaker.adapters.stores.dynamodb import DynamoStore
+from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
+from fadebreaker.common.timestamps import HOUR
+from fadebreaker.config.settings import (
+    ENVIRONMENT_VARIABLE,
+    DryRunError,
+    RuntimeSettings,
+    StackOutput,
+    TableNames,
+)
+from fadebreaker.services.ports import Clock, CronStores
+lazy from fadebreaker.adapters.aws.queue_sender import send_messages
+
+if TYPE_CHECKING:
+    from boto3 import Session
+    from mypy_boto3_dynamodb import DynamoDBClient
+
+_LONGEST_RUN_SECONDS = 910
+_MAX_DEPLOYMENT_SECONDS = HOUR  # the previous function may still store runs while a deployment proceeds
+
+
+def _select_outputs(outputs: dict[str, str], construct_id: str, name: str, where: str) -> dict[str, str]:
+    """The outputs of one breaker, without the prefix that its construct path gives their keys."""
+    candidates = (key.removesuffix(StackOutput.OPERATIONS_TABLE) for key in sorted(outputs))
+    required_keys = (StackOutput.OPERATIONS_TABLE, StackOutput.OUTCOMES_TABLE, StackOutput.STATE_TABLE)
+    prefixes = [prefix for prefix in candidates if all(prefix + key in outputs for key in required_keys)]
+    if not prefixes:
+        raise InvalidInputError(f"{where} is not a fadebreaker stack, or has not finished deploying")
+    selected = [StackOutput.build_prefix(construct_id)] if construct_id else prefixes
+    if len(selected) > 1 or selected[0] not in prefixes:
+        problem = f"no breaker {construct_id!r}" if construct_id else f"{len(prefixes)} breakers"
+        choices = " or ".join(f"--stack {name}/{prefix or 'Default'}" for prefix in prefixes)
+        raise InvalidInputError(f"{where} has {problem}; use {choices}")
+    [prefix] = selected
+    return {key.removeprefix(prefix): value for key, value in outputs.items() if key.startswith(prefix)}
+
+
+class Stack:
+    def __init__(self, name: str, session: Session) -> None:
+        """`name` is STACK, or STACK/CONSTRUCT_ID if the stack contains several breakers."""
+        if not session.region_name:
+            raise InvalidInputError("no AWS region is set; give --region, or a --profile that has one")
+        name, _, construct_id = (name, "", "") if name.startswith("arn:") else name.partition("/")
+        self._name, self._session = name, session
+        where = f"stack {name!r} in {session.region_name}"
+        with translate_aws_errors(where):
+            cloudformation = session.client("cloudformation", config=build_client_config(attempts=3))
+            try:
+                found = cloudformation.describe_stacks(StackName=name)["Stacks"][0]
+            except cloudformation.exceptions.ClientError as error:
+                if error.response["Error"]["Code"] == "ValidationError":
+                    raise InvalidInputError(
+                        f"there is no {where}; check --stack, --region and --profile"
+                    ) from None
+                raise
+        outputs = {output["OutputKey"]: output["OutputValue"] for output in found.get("Outputs", [])}
+        self._outputs = _select_outputs(outputs, construct_id, name, where)
+        self._deployed_at = found.get("LastUpdatedTime", found["CreationTime"]).timestamp()
+        self._tables = TableNames(
+            state=self._outputs[StackOutput.STATE_TABLE],
+            operations=self._outputs[StackOutput.OPERATIONS_TABLE],
+            outcomes=self._outputs[StackOutput.OUTCOMES_TABLE],
+            shadow=self._outputs.get(StackOutput.SHADOW_TABLE),
+            directory=self._outputs.get(StackOutput.DIRECTORY_TABLE),
+            dry_run_state=self._outputs.get(StackOutput.DRY_RUN_STATE_TABLE),
+            dry_run_operations=self._outputs.get(StackOutput.DRY_RUN_OPERATIONS_TABLE),
+            dry_run_cron_state=self._outputs.get(StackOutput.DRY_RUN_CRON_STATE_TABLE),
+        )
+
+    @cached_property
+    def _dynamodb(self) -> DynamoDBClient:
+        client = self._session.client("dynamodb", config=build_client_config(validate=False))
+        register_json_parser(client)
+        return client
+
+    def get_output(self, key: str) -> str | None:
+        return self._outputs.get(key)
+
+    def get_settings(self) -> RuntimeSettings:
+        """The deployed function's settings. Needs `lambda:GetFunctionConfiguration`."""
+        return self._read_settings(f"the settings of stack {self._name!r}")
+
+    def _read_settings(self, error_context: str) -> RuntimeSettings:
+        with translate_aws_errors(error_context):
+            client = self._session.client("lambda", config=build_client_config(attempts=3))
+            function = client.get_function_configuration(FunctionName=self._outputs[StackOutput.FUNCTION])
+        encoded = function.get("Environment", {}).get("Variables", {}).get(ENVIRONMENT_VARIABLE, "")
+        try:
+            return msgspec.json.decode(encoded, type=RuntimeSettings)
+        except msgspec.DecodeError as error:
+            raise InvalidInputError(
+                f"cannot decode the settings of stack {self._name!r} ({error}); "
+                "use the fadebreaker version that deployed it"
+            ) from None
+
+    def open_read_only_store(self) -> DynamoStore:
+        return DynamoStore(
+            self._dynamodb, self._tables.select_dry_run_tables() or self._tables, read_only=True
+        )
+
+    def open_cron_stores(self) -> CronStores | None:
+        return open_cron_stores(self._dynamodb, self._tables, read_only=True)
+
+    def open_writable_store(self, command: str) -> DynamoStore:
+        """Raises `DryRunError` on a stack with dry_run, whatever the caller's credentials allow."""
+        if self._is_dry_run():
+            raise DryRunError(command)
+        return DynamoStore(self._dynamodb, self._tables)
+
+    def _is_dry_run(self) -> bool:
+        if StackOutput.DRY_RUN in self._outputs:
+            return self._outputs[StackOutput.DRY_RUN] == "true"
+        # A stack without that output has an operator policy that cannot read the function's configuration,
+        # so look first for what a dry run never has: a queue, or a run stored since the last deployment.
+        if StackOutput.QUEUE_URL in self._outputs:
+            return False
+        last_run = self.open_read_only_store().get_fleet_record().last_run
+        if last_run and last_run.at > self._deployed_at + _MAX_DEPLOYMENT_SECONDS:
+            return False
+        error_context = f"cannot determine whether stack {self._name!r} has dry_run set; deploy it again"
+        return self._read_settings(error_context).dry_run
+
+    def open_shadow_store(self) -> DynamoStore | None:
+        if self._tables.select_dry_run_tables():
+            return self.open_read_only_store()
+        if not self._tables.shadow:
+            return None
+        return DynamoStore(self._dynamodb, self._tables, shadow=True, read_only=True)
+
+    def open_directory(self, clock: Clock) -> DynamoDirectory | None:
+        table = self._tables.directory
+        return DynamoDirectory(self._dynamodb, table, clock) if table else None
+
+    def get_caller_identity(self) -> str | None:
+        """None if STS cannot be reached, which must not keep an operator from acting."""
+        try:
+            with translate_aws_errors("STS"):
+                sts = self._session.client("sts", config=build_client_config(read_timeout=3, attempts=1))
+                return sts.get_caller_identity()["Arn"]
+        except ServiceUnavailableError:
+            return None
+
+    def invoke_sweep_function(self, event: dict[str, Any]) -> bytes:
+        with translate_aws_errors("the sweep function"):
+            client = self._session.client(
+                "lambda", config=build_client_config(read_timeout=_LONGEST_RUN_SECONDS, attempts=1)
+            )
+            reply = client.invoke(
+                FunctionName=self._outputs[StackOutput.FUNCTION], Payload=msgspec.json.encode(event)
+            )
+            payload = reply["Payload"].read()
+        if "FunctionError" in reply:
+            raise ServiceUnavailableError(
+                f"the run failed: {msgspec.json.decode(payload).get('errorMessage')}"
+            )
+        return payload
+
+    def get_max_orders_per_message(self) -> int:
+        return int(self._outputs.get(StackOutput.MAX_ORDERS_PER_MESSAGE, 1))
+
+    def send_messages(self, bodies: Iterable[str]) -> None:
+        if self._outputs.get(StackOutput.DRY_RUN) == "true":
+            raise DryRunError("send")
+        if not (url := self._outputs.get(StackOutput.QUEUE_URL)):
+            raise InvalidInputError(f"stack {self._name!r} has no live queue; deploy it with live = true")
+        send_messages(self._session, url, bodies)

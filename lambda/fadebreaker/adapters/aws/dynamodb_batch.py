@@ -1,0 +1,83 @@
+"""DynamoDB reads and writes that cover every page and every unprocessed key."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import batched
+from typing import TYPE_CHECKING, Any, Literal
+lazy from concurrent.futures import ThreadPoolExecutor
+
+from fadebreaker.adapters.aws.clients import translate_aws_errors
+from fadebreaker.adapters.prefetch import iterate_pages
+from fadebreaker.common.retry import ThrottledError, retry_when_throttled
+
+if TYPE_CHECKING:
+    from mypy_boto3_dynamodb import DynamoDBClient
+
+type Item = dict[str, Any]
+
+_MAX_GET_COUNT = 100
+_MAX_PUT_COUNT = 25
+_PUT_THREAD_COUNT = 4
+
+
+def iterate_items(
+    client: DynamoDBClient, operation: Literal["query", "scan"], **request: Any
+) -> Iterator[Item]:
+    def get_page(start_key: Item | None) -> Any:
+        return getattr(client, operation)(
+            **request, **({"ExclusiveStartKey": start_key} if start_key else {})
+        )
+
+    # With a limit, the consumer usually stops at the first page.
+    pages = iterate_pages(
+        get_page, lambda page: page.get("LastEvaluatedKey"), prefetch="Limit" not in request
+    )
+    with translate_aws_errors(f"DynamoDB table {request['TableName']}"):
+        for page in pages:
+            yield from page["Items"]
+
+
+def get_items(client: DynamoDBClient, table: str, keys: Sequence[Item]) -> list[Item]:
+    items: list[Item] = []
+    pending_keys: Any
+
+    def get_pending_items() -> None:
+        nonlocal pending_keys
+        response = client.batch_get_item(RequestItems={table: {"Keys": pending_keys, "ConsistentRead": True}})
+        items.extend(response["Responses"].get(table, []))
+        if unprocessed := response.get("UnprocessedKeys", {}).get(table):
+            pending_keys = unprocessed["Keys"]
+            raise ThrottledError(
+                f"BatchGetItem on table {table} still had {len(pending_keys)} unprocessed keys"
+            )
+
+    with translate_aws_errors(f"DynamoDB table {table}"):
+        for batch in batched(keys, _MAX_GET_COUNT, strict=False):
+            pending_keys = list(batch)
+            retry_when_throttled(get_pending_items)
+    return items
+
+
+def put_items(client: DynamoDBClient, table: str, items: Sequence[Item]) -> None:
+    """Several batches are written concurrently, and so in no particular order."""
+    batches = list(batched(items, _MAX_PUT_COUNT, strict=False))
+    with translate_aws_errors(f"DynamoDB table {table}"):
+        if len(batches) == 1:
+            _put_batch(client, table, batches[0])
+        elif batches:
+            with ThreadPoolExecutor(_PUT_THREAD_COUNT) as executor:
+                list(executor.map(partial(_put_batch, client, table), batches))
+
+
+def _put_batch(client: DynamoDBClient, table: str, items: Sequence[Item]) -> None:
+    pending_requests: Any = [{"PutRequest": {"Item": item}} for item in items]
+
+    def put_pending_items() -> None:
+        nonlocal pending_requests
+        response = client.batch_write_item(RequestItems={table: pending_requests})
+        if pending_requests := response.get("UnprocessedItems", {}).get(table):
+            raise ThrottledError(
+                f"BatchWriteItem on table {table} still had {len(pending_requests)} unprocessed items"
+            )
+
+    retry_when_throttled(put_pending_items)

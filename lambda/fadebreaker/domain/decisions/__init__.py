@@ -1,0 +1,1 @@
+"""The policy, and every change that it makes to a filler's state."""

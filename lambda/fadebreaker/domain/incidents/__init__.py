@@ -1,0 +1,1 @@
+"""Detection of platform incidents, in which fades are not the fillers' fault."""

@@ -1,0 +1,1 @@
+"""Orders: their validation, their classification, and each filler's window."""

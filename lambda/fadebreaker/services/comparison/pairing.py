@@ -1,0 +1,154 @@
+"""Pairs the blocks in the enforced decider's log with those in the shadow's, and gives each pair a cause."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum, auto
+from operator import attrgetter
+
+from msgspec import Struct
+
+from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.events import LIVE_ACTOR, AuditEvent, EventType, RevocationCause
+
+CRON_ACTOR = "cron"
+CRON_POLICY = Policy(name="cron")  # apart from incidents and the fleet cap, which have causes of their own
+CRON_ROW_EDIT = "row-edit"  # the event for a change of `blockUntilTimestamp` that the cron does not make
+# The shadow follows these commands without logging them.
+_UNBLOCKING_COMMANDS = (EventType.UNBLOCK, EventType.UNBLOCK_ALL, EventType.EXEMPT)
+
+
+class Cause(StrEnum):
+    NEVER_FILLED_ORDERS = auto()
+    UNTIMED_FILLS = auto()
+    PENDING_LOAD = auto()
+    FLEET_CAP = auto()
+    INCIDENT = auto()
+    EARLIER_DIFFERENCE = auto()
+    POLICY_SETTING = auto()
+    RUN_TIMING = auto()
+    OPERATOR_COMMAND = auto()
+    REVOCATION = auto()
+    LIVE_HANDLER = auto()
+    UNKNOWN = auto()
+
+
+class Diagnosis(Struct, frozen=True, omit_defaults=True):
+    """Why the two deciders treated a filler differently at one time."""
+
+    at: int
+    filler: str
+    cause: Cause
+    detail: str = ""
+
+
+class BlockPair(Struct, frozen=True, kw_only=True):
+    """One filler's overlapping blocks. Either side may have none, or several."""
+
+    filler: str
+    start: int
+    end: int
+    enforced: BlockSpans
+    shadow: BlockSpans
+    diagnosis: Diagnosis | None  # None if the two sides agree
+
+
+def get_tolerance_seconds(policy: Policy, *, is_cron: bool) -> int:
+    """Two deciders that see the same orders may start the same block up to one period apart."""
+    return max(policy.period_seconds, CRON_POLICY.period_seconds if is_cron else 0)
+
+
+def are_spans_equivalent(first: BlockSpans, second: BlockSpans, tolerance_seconds: int) -> bool:
+    """Whether the blocks have equal durations, and starts less than `tolerance_seconds` apart."""
+    return len(first) == len(second) and all(
+        abs(start - other_start) < tolerance_seconds and end - start == other_end - other_start
+        for (start, end), (other_start, other_end) in zip(first, second, strict=True)
+    )
+
+
+def pair_blocks(
+    enforced_events: Sequence[AuditEvent],
+    shadow_events: Sequence[AuditEvent],
+    diagnoses: Iterable[Diagnosis],
+    tolerance_seconds: int,
+) -> Iterator[BlockPair]:
+    """Both logs are oldest first."""
+    commands = [event for event in enforced_events if event.event in _UNBLOCKING_COMMANDS]
+    enforced_spans = _build_spans(enforced_events)
+    shadow_spans = _build_spans(sorted([*shadow_events, *commands], key=attrgetter("at")))
+    diagnoses_by_filler: defaultdict[str, list[Diagnosis]] = defaultdict(list)
+    for diagnosis in (*_diagnose_events([*enforced_events, *shadow_events]), *diagnoses):
+        diagnoses_by_filler[diagnosis.filler].append(diagnosis)
+    for filler in enforced_spans.keys() | shadow_spans.keys():
+        for start, end in _merge_spans([*enforced_spans[filler], *shadow_spans[filler]]):
+            enforced, shadow = (
+                tuple(span for span in spans[filler] if start <= span[0] < end)
+                for spans in (enforced_spans, shadow_spans)
+            )
+            is_agreed = are_spans_equivalent(enforced, shadow, tolerance_seconds) or (
+                # One command ended both, so the durations differ by the offset between the runs.
+                len(enforced) == len(shadow) == 1
+                and enforced[0][1] == shadow[0][1]
+                and abs(enforced[0][0] - shadow[0][0]) < tolerance_seconds
+            )
+            yield BlockPair(
+                filler=filler,
+                start=start,
+                end=end,
+                enforced=enforced,
+                shadow=shadow,
+                diagnosis=None
+                if is_agreed
+                else _select_diagnosis(diagnoses_by_filler[filler], start, end)
+                or Diagnosis(start, filler, Cause.UNKNOWN),
+            )
+
+
+def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[str, BlockSpans]:
+    spans: defaultdict[str, BlockSpans] = defaultdict(tuple)
+    for event in events:
+        if event.event == EventType.UNBLOCK_ALL:
+            spans |= {filler: truncate_spans(each, event.at) for filler, each in spans.items()}
+        elif (filler := event.filler) and (state := event.after):
+            spans[filler] = (
+                add_span(spans[filler], event.at, state.blocked_until)
+                if state.is_blocked(event.at)
+                else truncate_spans(spans[filler], event.at)
+            )
+    return spans
+
+
+def _merge_spans(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def _diagnose_events(events: Iterable[AuditEvent]) -> Iterator[Diagnosis]:
+    """The causes that an event states by itself."""
+    for event in events:
+        if not (filler := event.filler):
+            continue
+        if event.event == EventType.REVOKE and event.cause is RevocationCause.INCIDENT:
+            yield Diagnosis(event.at, filler, Cause.INCIDENT, "the block was revoked")
+        elif event.event == EventType.REVOKE:
+            yield Diagnosis(event.at, filler, Cause.REVOCATION, event.cause or "")
+        elif event.by == LIVE_ACTOR:
+            yield Diagnosis(event.at, filler, Cause.LIVE_HANDLER)
+        elif event.event == CRON_ROW_EDIT:
+            yield Diagnosis(event.at, filler, Cause.OPERATOR_COMMAND, "the cron's row was edited")
+        elif event.event == EventType.BLOCK and not event.details and event.by != CRON_ACTOR:
+            yield Diagnosis(event.at, filler, Cause.OPERATOR_COMMAND, f"block by {event.by}")
+
+
+def _select_diagnosis(diagnoses: Iterable[Diagnosis], start: int, end: int) -> Diagnosis | None:
+    """The earliest in the span. A live block is the cause only if no sweep found another."""
+    return min(
+        (each for each in diagnoses if start <= each.at <= end),
+        key=lambda each: (each.cause is Cause.LIVE_HANDLER, each.at),
+        default=None,
+    )

@@ -1,0 +1,172 @@
+"""Runs a second policy beside the enforced one, on separate state that blocks nobody."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.domain.decisions.block_spans import apply_window_reset, is_blocked_at
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import FillerState, reset_scoring_window
+from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
+from fadebreaker.domain.events import LIVE_ACTOR
+from fadebreaker.domain.orders.order import resolve_filler
+from fadebreaker.services.comparison.pairing import Cause, Diagnosis, get_tolerance_seconds
+from fadebreaker.services.context import AppContext
+from fadebreaker.services.ports import StateStore
+from fadebreaker.services.records import FillerRecord, LastRun
+from fadebreaker.services.sweep.commit import CommitResult, commit_decisions
+from fadebreaker.services.sweep.load import LoadedOrders
+from fadebreaker.services.sweep.plan import FillerDecision, FleetInput
+from fadebreaker.services.sweep.report import RunStatus, ShadowReport, compare_with_shadow
+lazy from fadebreaker.services.comparison.diagnosis import (
+    Scenario,
+    Substitution,
+    are_blocks_equivalent,
+    diagnose_difference,
+    group_orders,
+)
+
+_logger = logging.getLogger(__name__)
+
+
+def get_shadow_start(last_run: LastRun | None, policy: Policy | None, default: int) -> int:
+    """Return the time of the first run with `policy` as the shadow policy, or `default` if it is new."""
+    if policy is None:
+        return 0
+    return last_run.shadow_started_at if last_run and last_run.shadow_policy == policy else default
+
+
+def drop_prevented_orders(loaded_orders: LoadedOrders, records: Mapping[str, FillerRecord]) -> LoadedOrders:
+    """Had the blocks in `records` been enforced, their fillers would not have been asked for quotes."""
+    spans = {filler: record.past_blocks for filler, record in records.items() if record.past_blocks}
+    directory = loaded_orders.directory
+    rows = [
+        order
+        for order in loaded_orders.rows
+        if not is_blocked_at(spans.get(resolve_filler(order, directory) or "", ()), order.posted_at)
+    ]
+    return replace(loaded_orders, rows=rows)
+
+
+def run_shadow_policy(
+    context: AppContext,
+    policy: Policy,
+    loaded_orders: LoadedOrders,
+    enforced_input: FleetInput,
+    enforced: CommitResult,
+    status: RunStatus,
+    previous_run: LastRun | None,
+) -> ShadowReport:
+    """Never raises, as the enforced run has succeeded."""
+    assert context.shadow_store
+    # The shadow's events are stored, but not published.
+    enforced_store, context = context.store, replace(context, store=context.shadow_store, publishers=())
+    controls, now = enforced_input.controls, enforced_input.now
+    try:
+        fleet_record = replace(context.store.get_fleet_record(), controls=controls)
+        started_at = get_shadow_start(previous_run, policy, MAX_TIMESTAMP)
+        records = _load_records(context.store, enforced_store, enforced, started_at)
+        fleet_windows = drop_prevented_orders(loaded_orders, records).build_windows(controls, now, policy)
+        fleet_input = FleetInput(fleet_windows=fleet_windows, controls=controls, now=now, policy=policy)
+        write = status is RunStatus.STORED
+        result = commit_decisions(context, fleet_input, fleet_record, records, write=write)
+        if write:
+            previous_run_at = previous_run.at if previous_run else now
+            diagnoses = _diagnose_fillers(
+                loaded_orders, enforced_input, enforced.decisions, fleet_input, result, previous_run_at
+            )
+            context.store.put_diagnoses(list(diagnoses))
+    except Exception as error:
+        _logger.exception("The shadow policy's run failed")
+        return ShadowReport(policy=policy.name, error=f"{type(error).__name__}: {error}")
+    return compare_with_shadow(
+        policy.name, _get_states(enforced.decisions, status), _get_states(result.decisions, status), now
+    )
+
+
+def _load_records(
+    store: StateStore, enforced_store: StateStore, enforced: CommitResult, started_at: int
+) -> dict[str, FillerRecord]:
+    """A record that this policy has not evaluated yet is replaced by a copy of the enforced state."""
+    records = store.list_records()
+    for decision in enforced.decisions:
+        filler, state, record = decision.filler, decision.before, records.get(decision.filler)
+        if record and started_at <= record.state.last_evaluated_at:
+            records[filler] = _mirror_commands(record, state)
+            continue
+        if (blocked_at := state.block_started_at) > started_at and not state.is_window_reset:
+            # The live handler blocked it before this policy saw it. Start from the state before that block.
+            events = enforced_store.list_events(filler, since=blocked_at, until=blocked_at)
+            state = next((event.before for event in events if event.by == LIVE_ACTOR), None) or state
+        blocks = enforced.records.get(filler, FillerRecord()).revocable_blocks
+        records[filler] = FillerRecord(
+            state=state,
+            revocable_blocks=tuple(block for block in blocks if block.blocked_until <= state.window_start),
+            version_token=record and record.version_token,
+        )
+    return records
+
+
+def _get_states(decisions: Sequence[FillerDecision], status: RunStatus) -> Mapping[str, FillerState]:
+    return {each.filler: each.before if status is RunStatus.STOPPED else each.state for each in decisions}
+
+
+def _mirror_commands(record: FillerRecord, enforced: FillerState) -> FillerRecord:
+    """An operator who unblocked or exempted a filler would have done so under this policy too."""
+    state = replace(record.state, exempt_until=enforced.exempt_until)
+    if enforced.is_window_reset and enforced.window_start > state.block_started_at:
+        state = replace(reset_scoring_window(state, enforced.window_start), blocked_until=0)
+    return replace(record, state=state, past_blocks=apply_window_reset(record.past_blocks, state))
+
+
+def _diagnose_fillers(
+    loaded_orders: LoadedOrders,
+    enforced_input: FleetInput,
+    enforced_decisions: Sequence[FillerDecision],
+    shadow_input: FleetInput,
+    result: CommitResult,
+    previous_run_at: int,
+) -> Iterator[Diagnosis]:
+    now, tolerance_seconds = shadow_input.now, get_tolerance_seconds(enforced_input.policy, is_cron=False)
+    shadow_decisions = {decision.filler: decision for decision in result.decisions}
+    incident_policy = replace(
+        shadow_input.policy, incident_detection=enforced_input.policy.incident_detection
+    )
+    differing = {}
+    for enforced in enforced_decisions:
+        filler = enforced.filler
+        state = result.records.get(filler, FillerRecord()).state
+        shadow = shadow_decisions.get(filler) or FillerDecision(filler, state, state)
+        is_live_block = enforced.before.is_blocked(now) and enforced.before.block_started_at > previous_run_at
+        if (
+            is_live_block or enforced.action in ESCALATIONS or shadow.action in ESCALATIONS
+        ) and not are_blocks_equivalent(shadow.state, enforced.state, now, tolerance_seconds):
+            differing[filler] = enforced, shadow, is_live_block
+    for filler, orders in group_orders(loaded_orders, differing).items():
+        enforced, shadow, is_live_block = differing[filler]
+        if Action.WITHHELD in (enforced.action, shadow.action):
+            yield Diagnosis(now, filler, Cause.FLEET_CAP)
+            continue
+        scenario = Scenario(
+            filler=filler,
+            orders=orders,
+            state=shadow.before,
+            controls=shadow_input.controls,
+            policy=shadow_input.policy,
+            now=now,
+            prevented_spans=result.records.get(filler, FillerRecord()).past_blocks,
+        )
+        substitutions = [
+            Substitution(Cause.INCIDENT, {"policy": incident_policy}),
+            Substitution(Cause.POLICY_SETTING, {"policy": enforced_input.policy}),
+            Substitution(
+                Cause.LIVE_HANDLER if is_live_block else Cause.EARLIER_DIFFERENCE,
+                {"state": enforced.before, "prevented_spans": ()},
+            ),
+        ]
+        if diagnosis := diagnose_difference(
+            scenario, substitutions, enforced.state, at=now, tolerance_seconds=tolerance_seconds
+        ):
+            yield diagnosis

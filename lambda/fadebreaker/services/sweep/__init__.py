@@ -1,0 +1,1 @@
+"""The scheduled run. `run` lists its stages, and each other module is one stage."""

@@ -1,0 +1,83 @@
+"""Commits a run's decisions in batches, and decides again after a write conflict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from fadebreaker.common.retry import retry_on_conflict
+from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.services.context import AppContext
+from fadebreaker.services.records import FillerRecord, FleetRecord, Transaction
+from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, plan_run
+
+
+class CommitResult(Struct, frozen=True, kw_only=True):
+    records: Mapping[str, FillerRecord]  # as last read
+    committed: list[FillerDecision]
+    uncommitted: list[FillerDecision]
+    block_limit: int
+    filler_count: int
+    is_interrupted: bool = False  # the controls changed, so the remaining decisions were not stored
+
+    @property
+    def decisions(self) -> list[FillerDecision]:
+        return [*self.committed, *self.uncommitted]
+
+
+def commit_decisions(
+    context: AppContext,
+    fleet_input: FleetInput,
+    fleet_record: FleetRecord,
+    records: Mapping[str, FillerRecord],
+    *,
+    write: bool,
+) -> CommitResult:
+    """`fleet_record` must have been read before `records`, so that every block is in one or the other."""
+    version = fleet_input.controls.version
+    committed: list[FillerDecision] = []
+    initial_reads = [(fleet_record, records)]
+
+    def commit_remaining() -> CommitResult:
+        store = context.store
+        fleet_record, records = (
+            initial_reads.pop() if initial_reads else (store.get_fleet_record(), store.list_records())
+        )
+        plan = plan_run(fleet_input, records, committed={decision.filler for decision in committed})
+        block_limit = fleet_record.blocks_started + plan.block_quota
+        is_interrupted = write and fleet_record.controls.version != version
+        should_commit = write and not is_interrupted
+        for batch in _split_into_batches(plan.decisions, context.max_commit_writes) if should_commit else ():
+            if updates := [decision.update for decision in batch if decision.update]:
+                transaction = Transaction(
+                    controls_version=version,
+                    updates=updates,
+                    new_block_count=sum(decision.action is Action.BLOCK for decision in batch),
+                    block_limit=block_limit,
+                )
+                context.commit(transaction)
+            committed.extend(batch)
+        return CommitResult(
+            records=records,
+            committed=committed,
+            uncommitted=[] if should_commit else plan.decisions,
+            block_limit=block_limit,
+            filler_count=plan.filler_count,
+            is_interrupted=is_interrupted,
+        )
+
+    return retry_on_conflict(commit_remaining)
+
+
+def _split_into_batches(
+    decisions: Sequence[FillerDecision], max_write_count: int
+) -> Iterator[list[FillerDecision]]:
+    batch: list[FillerDecision] = []
+    batch_write_count = 0
+    for decision in decisions:
+        write_count = decision.update.write_count if decision.update else 0
+        if batch_write_count + write_count > max_write_count:
+            yield batch
+            batch, batch_write_count = [], 0
+        batch.append(decision)
+        batch_write_count += write_count
+    yield batch

@@ -1,0 +1,221 @@
+"""Turns windows and stored records into the updates that a run should commit. No I/O."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.block_spans import add_span, apply_window_reset
+from fadebreaker.domain.decisions.fleet import decide_fleet, get_max_fade_rate
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.revocation import prune_blocks, record_block
+from fadebreaker.domain.decisions.scoring import compute_watchlist_stats
+from fadebreaker.domain.decisions.state import FillerState, normalize_state
+from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action, Decision, Reason, list_counted_fades
+from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, DecisionDetails, EventType
+from fadebreaker.domain.orders.aggregation import FleetWindows
+from fadebreaker.domain.orders.order import Order
+from fadebreaker.domain.orders.window import SlidingWindow
+from fadebreaker.services.audit_text import describe_decision
+from fadebreaker.services.records import FillerRecord, RecordUpdate
+from fadebreaker.services.revocation import revoke_record
+
+MAX_EVIDENCE = 50
+LOGGED = (*ESCALATIONS, Action.DECAY)
+
+
+class FleetInput(Struct, frozen=True, kw_only=True):
+    """Everything that a run decides on, apart from the fillers' records."""
+
+    fleet_windows: FleetWindows
+    controls: FleetControls
+    now: int
+    policy: Policy
+    addresses: Mapping[str, tuple[str, ...]] = {}  # address suffixes, for a filler's first record
+
+
+class FillerDecision(Struct, frozen=True):
+    """`details` is None for a filler that has no orders in its window."""
+
+    filler: str
+    before: FillerState
+    state: FillerState
+    details: DecisionDetails | None = None
+    note: str = ""
+    update: RecordUpdate | None = None
+
+    @property
+    def is_revoked(self) -> bool:
+        return self.update is not None and any(
+            event.event == EventType.REVOKE for event in self.update.events
+        )
+
+    @property
+    def action(self) -> Action:
+        return self.details.action if self.details else Action.KEEP
+
+
+class RunPlan(Struct, frozen=True):
+    decisions: list[FillerDecision]  # blocks and extensions first, in case the run is interrupted
+    block_quota: int
+    filler_count: int
+
+
+def plan_run(
+    fleet_input: FleetInput, records: Mapping[str, FillerRecord], *, committed: Collection[str] = ()
+) -> RunPlan:
+    """`committed` names the fillers that this run has already stored."""
+    fleet_windows, controls = fleet_input.fleet_windows, fleet_input.controls
+    windows, now, policy = fleet_windows.windows, fleet_input.now, fleet_input.policy
+    excuses = controls.list_excuses(policy)
+    revocations = {
+        filler: update
+        for filler, record in records.items()
+        if filler not in committed
+        and (
+            update := revoke_record(
+                filler, record, controls, excuses, now, policy, fleet_windows=fleet_windows
+            )
+        )
+    }
+    records = {
+        **{
+            filler: FillerRecord(addresses=fleet_input.addresses.get(filler, ()))
+            for filler in windows.keys() - records.keys()
+        },
+        **{
+            filler: each
+            for filler, each in records.items()
+            if filler in windows or each.state.is_blocked(now)
+        },
+        **{filler: update.record for filler, update in revocations.items()},
+    }
+    states = {
+        filler: normalize_state(record.state, now, policy, controls.fleet_reset_at)
+        for filler, record in records.items()
+    }
+    fleet_decision = decide_fleet(
+        windows.keys() - committed,
+        windows,
+        states,
+        now=now,
+        loaded_through=fleet_windows.coverage.loaded_through,
+        policy=policy,
+        overdue=fleet_windows.overdue,
+    )
+    ranked = sorted(
+        fleet_decision.decisions.items(),
+        key=lambda item: (item[1].action not in ESCALATIONS, -get_max_fade_rate(item[1]), item[0]),
+    )
+    decisions = [
+        build_filler_decision(filler, decision, records[filler], windows[filler], now, policy, by=SWEEP_ACTOR)
+        for filler, decision in ranked
+    ]
+    decisions += [
+        FillerDecision(filler, states[filler], states[filler], note=records[filler].note)
+        for filler in states.keys() - windows.keys() - set(committed)
+    ]
+    if revocations:
+        decisions = [_prepend_revocation(each, revocations.get(each.filler)) for each in decisions]
+    return RunPlan(decisions, fleet_decision.block_quota, fleet_decision.filler_count)
+
+
+def _prepend_revocation(decision: FillerDecision, revocation: RecordUpdate | None) -> FillerDecision:
+    """Combine a revocation and the decision that followed it into one update."""
+    if revocation is None:
+        return decision
+    update = revocation
+    if decision.update:
+        update = replace(
+            revocation, record=decision.update.record, events=revocation.events + decision.update.events
+        )
+    if not revocation.events:
+        return replace(decision, update=update)
+    note = decision.note or revocation.record.note
+    return replace(decision, before=revocation.events[0].before, note=note, update=update)
+
+
+def build_filler_decision(
+    filler: str,
+    decision: Decision,
+    record: FillerRecord,
+    window: SlidingWindow,
+    now: int,
+    policy: Policy,
+    *,
+    by: str,
+) -> FillerDecision:
+    before, state, action = decision.before, decision.state, decision.action
+    details = DecisionDetails(
+        at=now,
+        action=action,
+        reason=decision.reason,
+        scores=decision.scores,
+        watchlist_stats=compute_watchlist_stats(window, now, policy),
+        block_duration_seconds=max(0, state.blocked_until - max(now, before.blocked_until)),
+        chains=_count_orders_by_chain(window, decision, record.details),
+    )
+    if decision.reason is Reason.SUPERSEDED:
+        return FillerDecision(filler, before, state, details, record.note)
+
+    events: list[AuditEvent] = []
+    was_withheld = record.details is not None and record.details.action is Action.WITHHELD
+    if action in LOGGED or (action is Action.WITHHELD and not was_withheld):
+        events.append(
+            AuditEvent(
+                at=now,
+                event=action,
+                by=by,
+                reason=describe_decision(details, state, policy),
+                filler=filler,
+                before=before,
+                after=state,
+                details=details,
+                policy=policy,
+                evidence=() if action is Action.DECAY else _select_evidence(window, decision),
+            )
+        )
+    # An order is posted before its deadline, so a span matters for longer than the window.
+    oldest_end = now - 2 * policy.window_seconds
+    spans = tuple(span for span in apply_window_reset(record.past_blocks, before) if span[1] > oldest_end)
+    note = "" if not state.is_blocked(now) else events[-1].reason if events else record.note
+    if action in ESCALATIONS:
+        spans = add_span(spans, now, state.blocked_until)
+        revocable_blocks = record_block(record.revocable_blocks, decision, window, now, policy)
+    else:
+        revocable_blocks = prune_blocks(record.revocable_blocks, now, policy)
+    updated_record = FillerRecord(
+        state=state,
+        details=details,
+        note=note,
+        past_blocks=spans,
+        revocable_blocks=revocable_blocks,
+        addresses=record.addresses,
+    )
+    update = RecordUpdate(filler, record, updated_record, tuple(events))
+    return FillerDecision(filler, before, state, details, note, update)
+
+
+def _count_orders_by_chain(
+    window: SlidingWindow, decision: Decision, previous: DecisionDetails | None
+) -> tuple[tuple[int, int, int], ...]:
+    """The scoring window is empty during a block, so the counts that last started or extended it are kept."""
+    before = decision.before
+    is_in_flight = decision.reason is Reason.DURING_BLOCK_RATE
+    start = before.in_flight_start if is_in_flight else before.window_start
+    orders = [each for each in window if each.deadline > start]
+    if is_in_flight:
+        orders = sorted(orders, key=lambda each: each.deadline)[: decision.scores.in_flight_order_count]
+    elif decision.reason is Reason.STILL_BLOCKED and previous and not orders:
+        return previous.chains
+    order_counts = Counter([each.order.chain_id or 0 for each in orders])
+    fade_counts = Counter([each.order.chain_id or 0 for each in orders if each.faded])
+    return tuple((chain_id, fade_counts[chain_id], count) for chain_id, count in sorted(order_counts.items()))
+
+
+def _select_evidence(window: SlidingWindow, decision: Decision) -> tuple[Order, ...]:
+    return tuple(
+        fade.order for fade in reversed(list_counted_fades(window, decision, decision.reason)[-MAX_EVIDENCE:])
+    )
