@@ -15,7 +15,6 @@ from fadebreaker.config.settings import RuntimeSettings, TableNames
 from fadebreaker.config.table_schemas import SCHEMAS, list_tables
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.domain.packed_fills import FillPacker
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import Clock, EventPublisher, OrderSource, StateStore
 lazy from fadebreaker.adapters.aws.account import AwsAccount
@@ -79,8 +78,7 @@ def create_lambda_context(
     )
     if is_live_handler:
         return context
-    packer = None if context.needs_all_rows else FillPacker(context.policy)
-    return replace(context, source=_open_source(settings, session, lambda: client, store, packer))
+    return replace(context, source=_open_source(settings, session, lambda: client, store))
 
 
 def _open_source(
@@ -88,11 +86,10 @@ def _open_source(
     session: Session,
     get_client: Callable[[], DynamoDBClient],
     store: StateStore | None = None,
-    packer: FillPacker | None = None,
 ) -> OrderSource | None:
     if settings.posted_orders:
         return PostedOrderSource(get_client(), settings.posted_orders.table, store)
-    return open_warehouse(settings.warehouse, session, packer) if settings.warehouse else None
+    return open_warehouse(settings.warehouse, session) if settings.warehouse else None
 
 
 def create_preflight_target(

@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
-from fadebreaker.domain.packed_fills import unpack_fills
 from fadebreaker.services.commands.compare import compare_deciders
 from fadebreaker.services.commands.requests import CompareRequest
 from fadebreaker.services.ports import CronStores
@@ -29,7 +28,7 @@ class DryRunHarness(BreakerHarness):
     def run_cron(self, at):
         cron = FakeCron(self.cron_table, self.directory, scores_unfilled=self.loaded_through is None)
         batch = self.read_orders(since=0, now=at)
-        cron.run([*batch.orders, *unpack_fills(batch.packs)], at)
+        cron.run(batch.orders, at)
 
 
 @contextmanager

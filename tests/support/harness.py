@@ -8,7 +8,6 @@ from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.orders.classification import LoadWatermarks
-from fadebreaker.domain.packed_fills import FillPacker
 from fadebreaker.presentation.messages import render_response
 from fadebreaker.services.commands.registry import execute_command, parse_request
 from fadebreaker.services.context import AppContext
@@ -39,7 +38,6 @@ class BreakerHarness:
         self.unfilled_orders = "fade"
         self.live = False
         self.max_commit_writes = MAX_COMMIT_WRITES
-        self.packs_fills = True
         self.during_read = lambda: None
         self.read_count = 0
         self.published_events = []
@@ -48,18 +46,14 @@ class BreakerHarness:
         self.read_count += 1
         self.during_read()
         if self.loaded_through is None:
-            return self._create_batch(list(self.orders))
+            return OrderBatch(orders=list(self.orders))
         newest = self.loaded_through + self.policy.load_margin_seconds
         loaded = [order for order in self.orders if order.deadline <= self.loaded_through]
-        return self._create_batch(
-            loaded,
+        return OrderBatch(
+            orders=loaded,
             invalid=sum(order.is_unreadable for order in loaded),
             loads=LoadWatermarks(newest, newest, {1: newest, 42161: newest}),
         )
-
-    def _create_batch(self, orders, **fields):
-        orders, packs = FillPacker(self.policy).pack_orders(orders) if self.packs_fills else (orders, [])
-        return OrderBatch(orders=orders, packs=packs, **fields)
 
     def publish_events(self, events):
         self.published_events += events

@@ -143,7 +143,7 @@ def _open_source(settings: WarehouseSettings | PostedOrdersSettings, session: Se
         if message:
             raise ServiceUnavailableError(message)
         return PostedOrderSource(client, settings.table)
-    return open_warehouse(settings, session, prefetch=True)
+    return open_warehouse(settings, session)
 
 
 def _create_dynamodb_client(session: Session) -> DynamoDBClient:

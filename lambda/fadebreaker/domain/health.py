@@ -12,7 +12,6 @@ from fadebreaker.domain.decisions.block_spans import BlockSpans
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.feed_health import FeedHealth
 from fadebreaker.domain.orders.aggregation import MIN_STALLED_ORDER_COUNT, FleetWindows
-from fadebreaker.domain.packed_fills import select_by_deadline
 
 # The quoting service caches blocks for 30 s, and an order is posted some time after its quote.
 _ENFORCEMENT_DELAY_SECONDS = 2 * MINUTE
@@ -40,9 +39,7 @@ def check_health(fleet_windows: FleetWindows, now: int, policy: Policy) -> Healt
     loaded_through = coverage.loaded_through
     start = loaded_through - HOUR
     last_hour_orders = [each for each in finished if start < each.deadline <= loaded_through]
-    last_hour_packs = select_by_deadline(fleet_windows.finished_packs, start + 1, loaded_through + 1)
-    last_hour_count = len(last_hour_orders) + sum(map(len, last_hour_packs))
-    finished_count = len(finished) + sum(map(len, fleet_windows.finished_packs))
+    last_hour_count, finished_count = len(last_hour_orders), len(finished)
     fade_counts = Counter(classified.order.chain_id for classified in last_hour_orders if classified.faded)
     newest_by_chain = coverage.newest_by_chain or {}
     return Health(

@@ -61,11 +61,6 @@ class AppContext(Struct, frozen=True, kw_only=True):
         return self.cron is not None
 
     @property
-    def needs_all_rows(self) -> bool:
-        """Whether a sweep compares each order with a message or a second policy, and so packs no fill."""
-        return bool(self.live or self.shadow_policy or self.cron)
-
-    @property
     def policy(self) -> Policy:
         return self.configured_policy or STANDARD
 

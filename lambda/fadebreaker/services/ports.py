@@ -10,7 +10,6 @@ from fadebreaker.domain.events import AuditEvent
 from fadebreaker.domain.incidents.fleet_fading import RecentFade
 from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.domain.packed_fills import FillPack
 from fadebreaker.services.comparison.pairing import Diagnosis
 from fadebreaker.services.records import FillerRecord, FleetRecord, StatisticsKey, Transaction, WindowSnapshot
 
@@ -23,7 +22,6 @@ MAX_PROBLEMS = 5
 
 class OrderBatch(Struct, frozen=True, kw_only=True):
     orders: Sequence[Order]
-    packs: Sequence[FillPack] = ()  # in addition to `orders`; only from a source that has a packer
     invalid: int = 0
     problems: Sequence[str] = ()  # what was wrong with the first MAX_PROBLEMS invalid rows
     loads: LoadWatermarks | None = None  # None when the source is complete

@@ -1,6 +1,6 @@
 """Applies revocation to stored records: within a sweep, or at once after an operator's excuse."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import batched
 
 from msgspec import Struct
@@ -92,15 +92,6 @@ def _count_orders_since_block(record: FillerRecord) -> tuple[int, int]:
     if (details := record.details) is None or details.at < record.state.window_start:
         return 0, 0
     return details.scores.fade_count, details.scores.order_count
-
-
-def collect_fade_checksums(records: Iterable[FillerRecord]) -> set[int]:
-    """Return the quote id checksums of the fades that a correction could remove."""
-    return {
-        fade.quote_id_checksum
-        for record in records
-        for fade in list_referenced_fades(record.state, record.revocable_blocks)
-    }
 
 
 def _find_corrections(filler: str, record: FillerRecord, fleet_windows: FleetWindows) -> Corrections:

@@ -1,51 +1,24 @@
 """Snapshots of the windows, which a sweep stores for the live handler and for previews."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Set
 
 from msgspec.structs import replace
 
-from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
+from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.domain.orders.classification import PENDING, SCORED_TYPES, classify_order
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.orders.window import SlidingWindow
-from fadebreaker.domain.packed_fills import select_by_deadline, unpack_fills
 from fadebreaker.services.records import FleetRecord, WindowSnapshot
-from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FleetInput
 
-_UNPACKED_FILL_COUNT = 64_000
-_MAX_GROUP_COUNT = 4  # each group decodes every pack
 
-
-def iterate_snapshots(
-    fleet_input: FleetInput, loaded_orders: LoadedOrders, stored_fillers: Set[str]
-) -> Iterator[list[WindowSnapshot]]:
-    """Each of `stored_fillers` without orders gets an empty snapshot, so that its previous one is not used.
-
-    A snapshot holds whole orders. To bound the memory, fills are unpacked for one group of fillers at a time.
-    """
+def build_snapshots(fleet_input: FleetInput, stored_fillers: Set[str]) -> list[WindowSnapshot]:
+    """Each of `stored_fillers` without orders gets an empty snapshot, which replaces its previous one."""
     fleet_windows, now, policy = fleet_input.fleet_windows, fleet_input.now, fleet_input.policy
     fillers = sorted(fleet_windows.windows.keys() | fleet_windows.unscored.keys() | stored_fillers)
-    if not (packs := select_by_deadline(loaded_orders.packs, now - policy.window_seconds, MAX_TIMESTAMP)):
-        yield _build_snapshots(fleet_windows, fillers, now, policy)
-        return
-    group_count = min(sum(map(len, packs)) // _UNPACKED_FILL_COUNT + 1, _MAX_GROUP_COUNT)
-    for index in range(group_count):
-        group = set(fillers[index::group_count])
-        kinds = {kind for kind, filler in fleet_windows.fillers_by_kind.items() if filler in group}
-        fills = unpack_fills(pack.select_fills(map(kinds.__contains__, pack.kinds)) for pack in packs)
-        group_orders = replace(loaded_orders, rows=[*loaded_orders.rows, *fills], packs=())
-        yield _build_snapshots(
-            group_orders.build_windows(fleet_input.controls, now, policy), group, now, policy
-        )
 
-
-def _build_snapshots(
-    fleet_windows: FleetWindows, fillers: Iterable[str], now: int, policy: Policy
-) -> list[WindowSnapshot]:
     def is_outcome_known(order: Order) -> bool:
         return classify_order(order, fleet_windows.coverage, policy) is not PENDING
 

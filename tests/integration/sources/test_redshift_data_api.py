@@ -36,10 +36,9 @@ def read_expected_orders(api):
     return Warehouse(api.warehouse).read_orders(since=NOW - DAY, now=NOW)
 
 
-@pytest.mark.parametrize("prefetch", [False, True])
-def test_pages_are_read_in_order(api, prefetch):
+def test_pages_are_read_in_order(api):
     api.page_rows, api.chunk_rows = 6, 4
-    source = open_warehouse(WarehouseSettings(cluster="main"), SESSION, prefetch=prefetch)
+    source = open_warehouse(WarehouseSettings(cluster="main"), SESSION)
 
     assert source.read_orders(since=NOW - DAY, now=NOW) == read_expected_orders(api)
     assert api.operations.count(RESULT) > 3

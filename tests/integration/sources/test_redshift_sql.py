@@ -17,10 +17,8 @@ from fadebreaker.adapters.sources.redshift import open_warehouse
 from fadebreaker.adapters.sources.redshift.query import MAX_PROBLEMS, RESULT_COLUMNS, SQL_DIRECTORY, Warehouse
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.orders.order import OrderStatus, deduplicate_orders
-from fadebreaker.domain.packed_fills import FillPacker, unpack_fills
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 from tests.support.postgres import SECRET_ARN, PostgresWarehouse, create_session_with_secret
 from tests.support.warehouse import ARCHIVED, POSTED, DuckWarehouse, build_archived_row, build_posted_row
@@ -115,15 +113,6 @@ def test_warm_read_transfers_only_changed_buckets():
 
     assert len(read_orders(source).orders) == 21
     assert sum(kind.startswith("order") for kind in row_kinds) == 1
-
-
-def test_packing_source_returns_the_same_orders_cold_and_warm():
-    tables = DuckWarehouse(make_orders(clean=200, faded=5, every=20))
-    source = Warehouse(tables, FillPacker(STANDARD))
-
-    for batch in (read_orders(source), read_orders(source)):
-        assert len(batch.packs) >= 4
-        assert sorted([*batch.orders, *unpack_fills(batch.packs)]) == sorted(read_orders(tables).orders)
 
 
 def test_export_reads_every_row_and_no_checksum():

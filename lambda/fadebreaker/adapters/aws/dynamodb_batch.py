@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 lazy from concurrent.futures import ThreadPoolExecutor
 
 from fadebreaker.adapters.aws.clients import translate_aws_errors
-from fadebreaker.adapters.prefetch import iterate_pages
 from fadebreaker.common.retry import ThrottledError, retry_when_throttled
 
 if TYPE_CHECKING:
@@ -23,18 +22,13 @@ _PUT_THREAD_COUNT = 4
 def iterate_items(
     client: DynamoDBClient, operation: Literal["query", "scan"], **request: Any
 ) -> Iterator[Item]:
-    def get_page(start_key: Item | None) -> Any:
-        return getattr(client, operation)(
-            **request, **({"ExclusiveStartKey": start_key} if start_key else {})
-        )
-
-    # With a limit, the consumer usually stops at the first page.
-    pages = iterate_pages(
-        get_page, lambda page: page.get("LastEvaluatedKey"), prefetch="Limit" not in request
-    )
     with translate_aws_errors(f"DynamoDB table {request['TableName']}"):
-        for page in pages:
+        while True:
+            page = getattr(client, operation)(**request)
             yield from page["Items"]
+            if "LastEvaluatedKey" not in page:
+                return
+            request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
 
 def get_items(client: DynamoDBClient, table: str, keys: Sequence[Item]) -> list[Item]:

@@ -5,7 +5,7 @@ This is the inexpensive first stage of incident detection. It ignores who faded,
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from math import log
 
 from fadebreaker.common.timestamps import MINUTE
@@ -52,16 +52,9 @@ class BurstScanner:
     def __init__(self) -> None:
         self._sums: defaultdict[Scope, _ScopeSum] = defaultdict(_ScopeSum)
 
-    def add_orders(
-        self, orders: Iterable[ClassifiedOrder], fill_deadlines: Mapping[Scope, list[int]] = frozendict()
-    ) -> bool:
-        """Add orders with later deadlines than any so far. Return whether one is a fade inside a burst.
-
-        `fill_deadlines` has the clean fills that are not in `orders`, by chain id. Its lists are modified.
-        """
-        by_chain: dict[Scope, tuple[list[int], list[int]]] = {
-            chain_id: (each, []) for chain_id, each in fill_deadlines.items()
-        }
+    def add_orders(self, orders: Iterable[ClassifiedOrder]) -> bool:
+        """Add orders with later deadlines than any so far. Return whether one is a fade inside a burst."""
+        by_chain: dict[Scope, tuple[list[int], list[int]]] = {}
         for each in orders:
             if (deadlines := by_chain.get(each.order.chain_id)) is None:
                 deadlines = by_chain[each.order.chain_id] = ([], [])

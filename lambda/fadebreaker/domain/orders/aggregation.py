@@ -23,14 +23,6 @@ from fadebreaker.domain.orders.classification import (
 )
 from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orders, resolve_filler
 from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
-from fadebreaker.domain.packed_fills import (
-    FillKind,
-    FillPack,
-    classify_fills,
-    collect_kinds,
-    select_by_deadline,
-    unpack_fills,
-)
 
 # One expired order on a quiet chain also waits for a later row, and is no sign of a stall.
 MIN_STALLED_ORDER_COUNT = 3
@@ -53,11 +45,8 @@ class OrderCounts(Struct):
 class FleetWindows(Struct, frozen=True, kw_only=True):
     coverage: Coverage
     counts: OrderCounts
-    windows: dict[str, SlidingWindow]  # the order of a packed fill is a stub
-    # These two hold every clean fill and unexcused fade, also if unattributed or evicted.
-    finished: list[ClassifiedOrder]
-    finished_packs: list[FillPack]
-    fillers_by_kind: dict[FillKind, str]  # "" if unattributed
+    windows: dict[str, SlidingWindow]
+    finished: list[ClassifiedOrder]  # every clean fill and unexcused fade, also if unattributed or evicted
     excused: list[ClassifiedOrder]  # the fades that an excuse or an incident covers
     unscored: dict[str, list[Order]]  # each filler's pending, excluded and excused orders
     overdue: dict[str, OverdueOrders]
@@ -70,7 +59,6 @@ class FleetWindows(Struct, frozen=True, kw_only=True):
 def build_windows(
     rows: Sequence[Order],
     *,
-    packs: Sequence[FillPack] = (),
     coverage: Coverage,
     directory: Mapping[str, str],
     excuses: Sequence[Excuse] = (),
@@ -78,7 +66,6 @@ def build_windows(
     now: int,
     policy: Policy,
 ) -> FleetWindows:
-    """`packs` must have been packed under `policy`, and hold no fill that has a duplicate."""
     start = now - policy.window_seconds
     excuses = [excuse for excuse in excuses if excuse.end >= start]
     by_filler: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
@@ -106,13 +93,6 @@ def build_windows(
             if classification is UNTIMED and filler and not order.is_unreadable:
                 untimed_count += 1
 
-    fillers_by_kind = {kind: resolve_filler(kind.stub, directory) or "" for kind in collect_kinds(packs)}
-    finished_packs = select_by_deadline(packs, start, now)
-    for filler, fills in classify_fills(finished_packs, fillers_by_kind).items():
-        fills += by_filler[filler]
-        by_filler[filler] = fills
-    pending += unpack_fills(select_by_deadline(packs, now, MAX_TIMESTAMP))
-
     unattributed = [each.order for each in by_filler.pop("", ())]
     windows = {filler: SlidingWindow(policy, by_filler.pop(filler)) for filler in list(by_filler)}
     unscored: defaultdict[str, list[Order]] = defaultdict(list)
@@ -132,7 +112,7 @@ def build_windows(
         unattributed=count_readable(unattributed, len(unattributed)),
         invalid=invalid,
     )
-    read_count = count_readable(rows, len(rows)) + sum(map(len, packs)) + invalid
+    read_count = count_readable(rows, len(rows)) + invalid
     counts.outside_window, counts.read = read_count - sum(astuple(counts)), read_count
     overdue = [order for order in pending if order.deadline <= min(now - 1, coverage.loaded_through)]
     return FleetWindows(
@@ -140,8 +120,6 @@ def build_windows(
         counts=counts,
         windows=windows,
         finished=finished,
-        finished_packs=finished_packs,
-        fillers_by_kind=fillers_by_kind,
         excused=excused,
         unscored=dict(unscored),
         overdue=_group_overdue_orders(overdue, coverage, directory, now, policy),

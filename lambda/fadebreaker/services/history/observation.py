@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import batched, chain, repeat
-from math import sumprod
+from itertools import batched, chain
 from operator import itemgetter
 
 from msgspec import Struct
@@ -14,13 +13,11 @@ from fadebreaker.domain.orders.aggregation import BATCH_SIZE, FleetWindows
 from fadebreaker.domain.orders.classification import FADES, OrderClassification, classify_orders
 from fadebreaker.domain.orders.order import Order, compute_checksum, deduplicate_orders, resolve_filler
 from fadebreaker.domain.orders.window import ClassifiedOrder
-from fadebreaker.domain.packed_fills import FillKind, FillPack
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.segments import (
     BUCKET_SECONDS,
     NO_IDS,
     RETENTION_SECONDS,
-    Group,
     OrderRow,
     Span,
     compute_order_keys,
@@ -30,7 +27,6 @@ from fadebreaker.services.sweep.load import LoadedOrders
 
 class BucketOrders(Struct):
     finished: list[ClassifiedOrder] = []
-    packs: list[FillPack] = []
     excluded: list[Order] = []
 
     def list_excluded_keys(self) -> list[int]:
@@ -42,26 +38,21 @@ class OrderObservation(Struct, frozen=True, kw_only=True):
     start: int  # the earliest deadline that the sweep could read
     covered_span: Span
     buckets: Mapping[int, BucketOrders]  # oldest first, and only those with orders
-    groups: Mapping[FillKind, Group]  # of the packed fills
 
     def build_rows(self, bucket: int) -> list[OrderRow]:
         """Return the finished orders, sorted."""
         orders = self.buckets[bucket]
         rows = _build_rows(orders.finished)
-        for pack in orders.packs:
-            keys = compute_order_keys(pack.deadlines, pack.checksums)
-            rows += zip(keys, map(self.groups.__getitem__, pack.kinds), repeat(NO_IDS), strict=False)
         rows.sort(key=itemgetter(0))  # much faster than the next sort, which it makes linear
         rows.sort()
         return rows
 
     def compute_fingerprints(self) -> dict[int, int]:
-        """Sum a hash of each order, so that neither the order of rows nor their packing matters.
+        """Sum a hash of each order, so that the order of rows does not matter.
 
         A clean fill's id is left out, because it would double the cost for a large fleet.
         """
         get_weight = cache(compute_checksum)
-        weights = {kind: get_weight(filler) + chain_id for kind, (filler, chain_id) in self.groups.items()}
         fingerprints = {}
         for bucket, orders in self.buckets.items():
             if bucket < self.start:  # the oldest bucket loses orders in every run
@@ -70,9 +61,6 @@ class OrderObservation(Struct, frozen=True, kw_only=True):
                 each.deadline * (get_weight(each.filler) + (each.order.chain_id or 0))
                 + (each.faded and 1 + compute_checksum(each.order.quote_id + each.order.order_hash))
                 for each in orders.finished
-            ]
-            terms += [
-                int(sumprod(pack.deadlines, map(weights.__getitem__, pack.kinds))) for pack in orders.packs
             ]
             fingerprints[bucket] = (sum(terms) + sum(orders.list_excluded_keys())) % 2**53
         return fingerprints
@@ -123,17 +111,9 @@ def observe_orders(
         elif result is not OrderClassification.PENDING and filler and deadline < window_start:
             classified = ClassifiedOrder(order.posted_at, deadline, result in FADES, order, filler)
             by_index[deadline // BUCKET_SECONDS].finished.append(classified)
-    fillers = fleet_windows.fillers_by_kind
-    groups = {kind: (filler, kind.stub.chain_id or 0) for kind, filler in fillers.items() if filler}
-    for pack in fleet_windows.finished_packs:
-        if len(groups) < len(fillers):
-            pack = pack.select_fills(map(groups.__contains__, pack.kinds))
-        for index, bucket_pack in pack.split_by_period(BUCKET_SECONDS).items():
-            by_index[index].packs.append(bucket_pack)
     return OrderObservation(
         now=now,
         start=start,
         covered_span=covered_span,
         buckets={index * BUCKET_SECONDS: by_index[index] for index in sorted(by_index)},
-        groups=groups,
     )

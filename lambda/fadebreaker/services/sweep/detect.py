@@ -7,10 +7,8 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import WriteConflictError
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType
-from fadebreaker.domain.incidents.bursts import BurstScanner
-from fadebreaker.domain.incidents.detection import close_incidents, detect_incidents, find_candidate_scopes
+from fadebreaker.domain.incidents.detection import close_incidents, detect_incidents
 from fadebreaker.domain.orders.aggregation import FleetWindows
-from fadebreaker.domain.packed_fills import group_deadlines
 from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
@@ -45,14 +43,6 @@ def _detect_incidents(fleet_windows: FleetWindows, controls: FleetControls, now:
         if each.filler
         and not any(excuse.covers_order(each.order, each.filler) for excuse in controls.excuses)
     ]
-    # This scan reads the packed fills by column, in a fraction of the time that the detector's own takes.
-    scanner = BurstScanner()
-    scanner.add_orders(
-        [each for each in fleet_windows.finished if each.filler] + incident_fades,
-        group_deadlines(fleet_windows.finished_packs, fleet_windows.fillers_by_kind),
-    )
-    if not find_candidate_scopes(scanner.list_bursts(), controls):
-        return controls
     orders = [*window.list_all_orders() for window in fleet_windows.windows.values()]
     return detect_incidents(orders + incident_fades, controls, now)
 

@@ -16,7 +16,7 @@ from fadebreaker.services.records import FleetRecord, LastRun, Transaction, get_
 from fadebreaker.services.sweep.commit import CommitResult
 from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FleetInput
-lazy from fadebreaker.services.snapshots import iterate_snapshots
+lazy from fadebreaker.services.snapshots import build_snapshots
 
 
 def commit_last_run(
@@ -35,8 +35,8 @@ def commit_last_run(
         context.live or controls.stop or any(each.action is Action.WITHHELD for each in result.decisions)
     )
     if has_snapshots:
-        for snapshots in iterate_snapshots(fleet_input, loaded_orders, result.records.keys()):
-            context.store.put_snapshots(snapshots, expires=now + context.ttl_seconds)
+        snapshots = build_snapshots(fleet_input, result.records.keys())
+        context.store.put_snapshots(snapshots, expires=now + context.ttl_seconds)
     fade_count = sum(each.faded for each in fleet_input.fleet_windows.finished) if context.live else 0
     last_run = LastRun(
         at=now,

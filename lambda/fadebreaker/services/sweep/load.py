@@ -1,6 +1,6 @@
 """Loads a sweep's orders from the source, the stored messages and the order service."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -10,13 +10,6 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.aggregation import FleetWindows, build_windows
 from fadebreaker.domain.orders.classification import Coverage, OrderClassification, classify_order
 from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orders
-from fadebreaker.domain.packed_fills import (
-    FillPack,
-    collect_kinds,
-    extract_by_checksum,
-    extract_duplicates,
-    unpack_fills,
-)
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import OrderBatch, OrderStatusClient
 from fadebreaker.services.status_cache import apply_statuses, is_status_unknown
@@ -24,7 +17,6 @@ from fadebreaker.services.status_cache import apply_statuses, is_status_unknown
 
 class LoadedOrders(Struct, frozen=True, kw_only=True):
     rows: Sequence[Order]
-    packs: Sequence[FillPack] = ()  # in addition to `rows`; none if `AppContext.needs_all_rows`
     coverage: Coverage
     directory: Mapping[str, str]
     invalid: int = 0
@@ -35,7 +27,6 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
     def build_windows(self, controls: FleetControls, now: int, policy: Policy) -> FleetWindows:
         fleet_windows = build_windows(
             self.rows,
-            packs=self.packs,
             coverage=self.coverage,
             directory=self.directory,
             excuses=controls.list_excuses(policy),
@@ -47,21 +38,12 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
         fleet_windows.counts.outside_window += self.merged_count
         return fleet_windows
 
-    def unpack_by_checksum(self, checksums: Set[int]) -> LoadedOrders:
-        fills, packs = extract_by_checksum(self.packs, checksums)
-        return replace(self, rows=[*self.rows, *fills], packs=packs) if fills else self
-
 
 def load_orders(context: AppContext, now: int, cutoff_time: int, *, cache_statuses: bool) -> LoadedOrders:
     """`cutoff_time` is the last deadline that this sweep may classify."""
     since, store = now - context.lookback_seconds, context.store
     batch = context.source.read_orders(since=since, now=now) if context.source else OrderBatch(orders=[])
-    packs: list[FillPack] = []
-    if context.needs_all_rows or any(pack.policy != context.policy for pack in batch.packs):
-        fills = unpack_fills(batch.packs)
-    else:
-        fills, packs = extract_duplicates(batch.packs, batch.orders)
-    rows: Sequence[Order] = [*batch.orders, *fills] if fills else batch.orders
+    rows = batch.orders
     merged_count = 0
     if context.live:
         rows, merged_count = _merge_messages(rows, store.iterate_messages(since=since))
@@ -81,9 +63,8 @@ def load_orders(context: AppContext, now: int, cutoff_time: int, *, cache_status
             context.status_cache.flush_statuses(store, ttl_seconds=context.ttl_seconds)
     return LoadedOrders(
         rows=rows,
-        packs=packs,
         coverage=coverage,
-        directory=context.lookup_fillers([*rows, *(kind.stub for kind in collect_kinds(packs))]),
+        directory=context.lookup_fillers(rows),
         invalid=batch.invalid,
         problems=batch.problems,
         unanswered_count=unanswered_count,

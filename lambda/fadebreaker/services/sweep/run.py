@@ -13,7 +13,6 @@ from fadebreaker.services.comparison.shadow import drop_prevented_orders, run_sh
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.recording import list_statistics_keys
 from fadebreaker.services.records import FleetRecord
-from fadebreaker.services.revocation import collect_fade_checksums
 from fadebreaker.services.sweep.commit import CommitResult, commit_decisions
 from fadebreaker.services.sweep.detect import update_incidents
 from fadebreaker.services.sweep.last_run import commit_last_run, renew_block_quota
@@ -57,8 +56,6 @@ def run_sweep(context: AppContext, *, dry_run: bool = False) -> RunReport:
     fleet = reconcile_records(context, fleet_record, addresses, now, write=write)
     fleet_record = fleet.fleet_record
 
-    if loaded_orders.packs:  # a fill that corrects a counted fade is recognised by its ids
-        loaded_orders = loaded_orders.unpack_by_checksum(collect_fade_checksums(fleet.records.values()))
     all_orders = loaded_orders
     if context.cron:
         loaded_orders = drop_prevented_orders(all_orders, fleet.records)

@@ -4,7 +4,6 @@ lazy from boto3 import Session
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.warehouse import WarehouseSettings
-from fadebreaker.domain.packed_fills import FillPacker
 from fadebreaker.services.ports import OrderSource
 lazy from fadebreaker.adapters.aws.clients import translate_aws_errors
 lazy from fadebreaker.adapters.sources.redshift.connector import ConnectorBackend
@@ -12,16 +11,11 @@ lazy from fadebreaker.adapters.sources.redshift.data_api import DataApiBackend
 lazy from fadebreaker.adapters.sources.redshift.query import Warehouse
 
 
-def open_warehouse(
-    settings: WarehouseSettings, session: Session, packer: FillPacker | None = None, *, prefetch: bool = False
-) -> OrderSource:
-    """The source holds AWS clients but no database connection, so it can be reused between runs.
-
-    `prefetch` downloads pages in a thread, which then keeps about 30 MB of the process's memory.
-    """
+def open_warehouse(settings: WarehouseSettings, session: Session) -> OrderSource:
+    """The source holds AWS clients but no database connection, so it can be reused between runs."""
     if not session.region_name and (settings.cluster or settings.workgroup):
         raise InvalidInputError("warehouse: no AWS region is set; give --region or set AWS_REGION")
     with translate_aws_errors("warehouse"):
         if settings.backend == "connector":
-            return Warehouse(ConnectorBackend(settings, session), packer)
-        return Warehouse(DataApiBackend(settings, session, prefetch=prefetch), packer)
+            return Warehouse(ConnectorBackend(settings, session))
+        return Warehouse(DataApiBackend(settings, session))

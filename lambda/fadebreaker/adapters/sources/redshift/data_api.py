@@ -11,7 +11,6 @@ from botocore.exceptions import BotoCoreError, ClientError
 lazy from boto3 import Session
 
 from fadebreaker.adapters.aws.clients import build_client_config, register_json_parser, translate_aws_errors
-from fadebreaker.adapters.prefetch import iterate_pages
 from fadebreaker.adapters.sources.order_rows import Rows
 from fadebreaker.adapters.sources.redshift.query import RESULT_COLUMNS
 from fadebreaker.common.errors import ServiceUnavailableError
@@ -25,8 +24,7 @@ _HEADER = ",".join(RESULT_COLUMNS).lower()
 
 
 class DataApiBackend:
-    def __init__(self, settings: WarehouseSettings, session: Session, *, prefetch: bool) -> None:
-        self._prefetch = prefetch
+    def __init__(self, settings: WarehouseSettings, session: Session) -> None:
         self._timeout_seconds = settings.timeout_seconds
         self._long_poll_seconds = min(_LONG_POLL_SECONDS, self._timeout_seconds)
         # botocore repeats one ClientToken through its retries, so a retry starts no second statement.
@@ -82,15 +80,15 @@ class DataApiBackend:
                 return state
             time.sleep(_POLL_INTERVAL_SECONDS)
 
-    def _iterate_results(self, statement: str, deadline: float) -> Iterator[Rows]:
-        def get_page(token: str | None) -> Mapping[str, Any]:
-            if token is None:
-                return self._client.get_statement_result_v2(Id=statement)
-            self._get_remaining_seconds(deadline)
-            return self._client.get_statement_result_v2(Id=statement, NextToken=token)
+    def _iterate_pages(self, statement: str, deadline: float) -> Iterator[Mapping[str, Any]]:
+        for page in self._client.get_paginator("get_statement_result_v2").paginate(Id=statement):
+            yield page
+            if page.get("NextToken"):
+                self._get_remaining_seconds(deadline)
 
+    def _iterate_results(self, statement: str, deadline: float) -> Iterator[Rows]:
         expected_count = received_count = 0
-        for page in iterate_pages(get_page, lambda page: page.get("NextToken"), prefetch=self._prefetch):
+        for page in self._iterate_pages(statement, deadline):
             expected_count = max(expected_count, page.get("TotalNumRows", 0))
             while page["Records"]:  # emptied as it is read, so that two pages are never in memory
                 rows = _split_rows(page["Records"].pop(0).get("CSVRecords", ""))

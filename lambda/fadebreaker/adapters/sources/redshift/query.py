@@ -19,7 +19,6 @@ from fadebreaker.adapters.sources.order_rows import RowParser, Rows, format_prob
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.domain.packed_fills import FillPack, FillPacker
 from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch
 
 # A wheel and the Lambda bundle hold sql/ inside the package; a checkout has it at the top.
@@ -45,14 +44,12 @@ class QueryBackend(Protocol):
 
 class _Bucket(Struct):
     orders: list[Order] = []
-    packs: list[FillPack] = []
     problems: list[str] = []
     row_count: int = 0
 
 
 class Warehouse:
-    def __init__(self, backend: QueryBackend, packer: FillPacker | None = None) -> None:
-        self._packer = packer
+    def __init__(self, backend: QueryBackend) -> None:
         self._backend = backend
         self._sql = (SQL_DIRECTORY / "orders.sql").read_text(encoding="utf-8")
         self._buckets: dict[str, _Bucket] = {}  # by version
@@ -62,7 +59,7 @@ class Warehouse:
         parameters = {name: f"{min(max(time, 0), _MAX_TIME):010}" for name, time in times.items()}
         versions = "".join(f"/{version}" for version in self._buckets) + "/"
         parameters["cached"] = versions if until is None else "off"  # an export reads each span once
-        result = _QueryResult(self._packer)
+        result = _QueryResult()
         for rows in self._backend.execute_query(self._sql, parameters):
             result.add_rows(rows)
         if result.newest_posted is None:
@@ -79,7 +76,6 @@ class Warehouse:
         problems = [*buckets[key].problems for key in sorted(buckets)]
         return OrderBatch(
             orders=[*buckets[key].orders for key in sorted(buckets)],
-            packs=[*buckets[key].packs for key in sorted(buckets)],
             invalid=len(problems),
             problems=problems[:MAX_PROBLEMS],
             loads=LoadWatermarks(result.newest_posted, result.newest_archived, result.newest_by_chain),
@@ -87,8 +83,7 @@ class Warehouse:
 
 
 class _QueryResult:
-    def __init__(self, packer: FillPacker | None) -> None:
-        self._packer = packer
+    def __init__(self) -> None:
         self._parser = RowParser(RESULT_COLUMNS)
         self.buckets: defaultdict[str, _Bucket] = defaultdict(_Bucket)
         self.versions: list[str] = []
@@ -122,11 +117,7 @@ class _QueryResult:
 
     def _add_orders(self, bucket: _Bucket, rows: Sequence[Order | None]) -> None:
         """None stands for an invalid row that gave no order."""
-        orders: Sequence[Order] = list(filter(None, rows))
-        if self._packer:
-            orders, packs = self._packer.pack_orders(orders)
-            bucket.packs += packs
-        bucket.orders += orders
+        bucket.orders += filter(None, rows)
         bucket.row_count += len(rows)
 
     def _add_archive_watermark(self, chain_id: int, newest: int) -> None:
