@@ -17,7 +17,7 @@ from fadebreaker.adapters.formats.order_files import write_orders
 from fadebreaker.adapters.formats.output_files import open_atomic_writer
 from fadebreaker.cli import main
 from fadebreaker.common.formatting import format_timestamp
-from fadebreaker.common.timestamps import DAY
+from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_address, make_order, make_orders
 
@@ -232,3 +232,36 @@ def test_randomly_damaged_state_file_raises_no_exception(run_cli):
 
         for command in ("status --state state.db", "explain acme --state state.db", RUN):
             assert main(command.split()) in (0, 1, 2)
+
+
+def report_daily_coverage(run_cli, parts):
+    """Run on one file for each list of deadlines. Return the coverage of the ten days before `NOW`."""
+    for index, deadlines in enumerate(parts):
+        save_orders(f"parts/{index}.csv", [make_order(deadline=deadline) for deadline in deadlines])
+    run_cli(RUN.replace("orders.csv", "parts"))
+    output = run_cli(f"report --state state.db --now {NOW} --since 10d --until {NOW - 1} --json").out
+    return [day["coverage"] for day in json.loads(output)["days"]]
+
+
+@pytest.mark.parametrize("is_single_file", [False, True])
+@pytest.mark.parametrize("gap_day_count", [1, 3])
+def test_days_between_exports_have_no_data(run_cli, is_single_file, gap_day_count):
+    first = range(NOW - 10 * DAY + 1800, NOW - 7 * DAY, HOUR)
+    second = range(NOW - (7 - gap_day_count) * DAY + 1800, NOW, HOUR)
+
+    coverage = report_daily_coverage(run_cli, [[*first, *second]] if is_single_file else [first, second])
+
+    assert coverage == ["full"] * 3 + ["none"] * gap_day_count + ["full"] * (7 - gap_day_count)
+
+
+@pytest.mark.parametrize("interval_hours", [5, 24])
+def test_hours_without_orders_are_covered_in_quiet_fleet(run_cli, interval_hours):
+    deadlines = range(NOW - 11 * DAY, NOW + DAY, interval_hours * HOUR)
+
+    assert report_daily_coverage(run_cli, [deadlines]) == ["full"] * 10
+
+
+def test_outlying_deadlines_do_not_cover_days_in_between(run_cli):
+    deadlines = [NOW - 40 * DAY, *range(NOW - 5 * DAY + 60, NOW - 4 * DAY, HOUR), NOW + 7 * DAY]
+
+    assert report_daily_coverage(run_cli, [deadlines]) == ["none"] * 5 + ["full"] + ["none"] * 4

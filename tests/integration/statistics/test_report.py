@@ -257,3 +257,15 @@ def test_lambda_event_accepts_every_option(harness):
     report = execute_command("report", request, harness.create_context())
 
     assert [(each.filler, each.order_count) for each in report.fillers] == [("acme", 2)]
+
+
+@pytest.mark.parametrize("order_count", [0, 2])
+def test_filler_report_has_its_blocks_when_chain_has_none_of_its_orders(harness, order_count):
+    harness.add_orders(make_orders(clean=order_count), make_orders("bolt", clean=1, chain_id=8453))
+    harness.run_sweep()
+    harness.run_command("block", filler="acme", for_="1h")
+
+    report = get_report(harness, NOW + 2 * HOUR, filler="acme", chain_id=8453)
+
+    assert get_block_totals(report["totals"]) == get_block_totals(report["fillers"][0]) == (1, 0, HOUR)
+    assert (report["totals"]["orders"], len(report["block_history"])) == (0, 1)

@@ -8,12 +8,12 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.orders.aggregation import BATCH_SIZE, FleetWindows
 from fadebreaker.domain.orders.classification import FADES, OrderClassification, classify_orders
 from fadebreaker.domain.orders.order import Order, compute_checksum, deduplicate_orders, resolve_filler
 from fadebreaker.domain.orders.window import ClassifiedOrder
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.history.file_coverage import compute_file_coverage
 from fadebreaker.services.history.segments import (
     BUCKET_SECONDS,
     NO_IDS,
@@ -36,7 +36,7 @@ class BucketOrders(Struct):
 class OrderObservation(Struct, frozen=True, kw_only=True):
     now: int
     start: int  # the earliest deadline that the sweep could read
-    covered_span: Span
+    covered_spans: Sequence[Span]
     buckets: Mapping[int, BucketOrders]  # oldest first, and only those with orders
 
     def build_rows(self, bucket: int) -> list[OrderRow]:
@@ -87,17 +87,13 @@ def observe_orders(
     context: AppContext, loaded_orders: LoadedOrders, fleet_windows: FleetWindows, now: int
 ) -> OrderObservation:
     start = window_start = now - context.policy.window_seconds
-    covered_span = start, min(now, fleet_windows.coverage.loaded_through + 1)
+    covered_spans = [(start, min(now, fleet_windows.coverage.loaded_through + 1))]
     unclassified = [*orders for orders in fleet_windows.unscored.values()]
     if context.has_order_files:
-        # Files cover only the hours that they span, but all of those, also before the window.
-        deadlines = [row.deadline for row in loaded_orders.rows]
-        first, last = min(deadlines, default=now), max(deadlines, default=0)
-        start = now - RETENTION_SECONDS
-        covered_span = max(start, first - first % HOUR), min(now, last - last % HOUR + HOUR)
-        if first < window_start:
-            older_rows = [row for row in loaded_orders.rows if start <= row.deadline < window_start]
-            unclassified += deduplicate_orders(older_rows)
+        start = now - RETENTION_SECONDS  # files also hold the orders before the window
+        covered_spans = compute_file_coverage((row.deadline for row in loaded_orders.rows), start, now)
+        older_rows = [row for row in loaded_orders.rows if start <= row.deadline < window_start]
+        unclassified += deduplicate_orders(older_rows)
 
     by_index: defaultdict[int, BucketOrders] = defaultdict(BucketOrders)
     for each in chain(fleet_windows.finished, fleet_windows.excused):
@@ -114,6 +110,6 @@ def observe_orders(
     return OrderObservation(
         now=now,
         start=start,
-        covered_span=covered_span,
+        covered_spans=covered_spans,
         buckets={index * BUCKET_SECONDS: by_index[index] for index in sorted(by_index)},
     )

@@ -170,10 +170,11 @@ def _split_into_batches(groups: Iterable[list[StatisticsWrite]]) -> list[list[St
 def _extend_coverage(
     context: AppContext, index: StatisticsIndex, observation: OrderObservation
 ) -> tuple[Span, ...]:
-    start, end = observation.covered_span
+    new_spans = observation.covered_spans
     if not context.source:  # the stored messages are the only source, and they began at some time
+        [(start, end)] = new_spans
         deadlines = (each.deadline for orders in observation.buckets.values() for each in orders.finished)
         first = index.covered_spans[0][0] if index.covered_spans else min(deadlines, default=end - 1)
-        start = max(start, first)
-    spans = merge_spans([*index.covered_spans, (start, end)])
+        new_spans = [(max(start, first), end)]
+    spans = merge_spans([*index.covered_spans, *new_spans])
     return tuple(span for span in spans if span[1] > observation.now - RETENTION_SECONDS)

@@ -89,7 +89,7 @@ def build_report(
             name = current_ids.get(name, name)
             if filler in (None, name) and chain_id in (None, order_chain_id):
                 counters[name][day].add_orders(order_chain_id, counts)
-    if chain_id:
+    if chain_id and not filler:  # a block applies to every chain, so `chain_id` only selects the fillers
         periods = [period for period in periods if period.filler in counters]
     for period in periods:
         _add_block(counters[period.filler], period, start, min(end, now))
