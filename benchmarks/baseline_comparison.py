@@ -8,9 +8,9 @@ from statistics import fmean
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.bands import BAND_LABELS, Band
 from fadebreaker.backtest.statistics import Delivery, PolicyResult, measure_policy
-from fadebreaker.cli.console import format_table
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.presentation.reports.tables import format_hours
+from fadebreaker.presentation.terminal.layout import format_table
 
 POLICIES = ("naive", "standard")
 

@@ -13,10 +13,11 @@ from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.filler_replay import FillerReplay
 from fadebreaker.backtest.history import History
 from fadebreaker.backtest.replay import replay_history
-from fadebreaker.cli.console import format_table, track_progress
+from fadebreaker.cli.console import track_progress
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.decisions.block_spans import is_blocked_at
 from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.presentation.terminal.layout import format_table
 
 POLICIES = ("standard", "strict")
 RUNS = [(policy, live) for policy in POLICIES for live in (False, True)]

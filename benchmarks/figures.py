@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from fadebreaker.cli.console import format_table
+from fadebreaker.presentation.terminal.layout import format_table
 
 
 class Figure(NamedTuple):

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.history import History, build_history
 from fadebreaker.backtest.replay import ReplayResult, replay_history
-from fadebreaker.cli.console import format_table, track_progress
+from fadebreaker.cli.console import track_progress
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.incidents.detection import detect_incidents
 from fadebreaker.domain.orders.order import Order
+from fadebreaker.presentation.terminal.layout import format_table
 
 _CHAIN_WEIGHTS = {1: 0.6, 42161: 0.25, 8453: 0.12, 130: 0.03}
 _BUSIEST_FILLERS = ("legit-a", "legit-b", "legit-c")

@@ -16,12 +16,12 @@ from fadebreaker import bootstrap
 from fadebreaker.adapters.publishers.logs import LogPublisher, logger
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.replay import replay_history
-from fadebreaker.cli.console import format_table
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings
 from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.handler.invocation import handle_invocation
+from fadebreaker.presentation.terminal.layout import format_table
 from tests.support.dynamodb import FakeDynamoDB, create_tables
 from tests.support.environment import disable_aws_access
 from tests.support.factories import make_order_hash, make_orders

@@ -21,7 +21,7 @@ REQUIREMENTS_DIRECTORY = Path(__file__).with_name("requirements")
 type Architecture = Literal["arm64", "x86_64"]
 
 _PLATFORMS = frozendict(arm64="aarch64-manylinux_2_28", x86_64="x86_64-manylinux_2_28")
-_EXCLUDED_PATTERNS = ("cli", "backtest", "reports", "__main__.py", "__pycache__", ".*")
+_EXCLUDED_PATTERNS = ("cli", "backtest", "reports", "terminal", "__main__.py", "__pycache__", ".*")
 _NOTIFICATION_SERVICES = ("events", "secretsmanager", "sns", "sqs")
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from fadebreaker.cli.console import format_table
+from fadebreaker.presentation.terminal.layout import format_table
 from tests.drill.drill import run_drill
 from tests.support.environment import disable_aws_access
 

@@ -57,7 +57,7 @@ def test_bundle_contains_only_handler_dependencies(bundle):
     models = {path.name for path in (bundle / "botocore/data").iterdir() if path.is_dir()}
 
     assert "handler" in module_names
-    assert not module_names & {"cli", "backtest", "reports", "__main__.py"}
+    assert not module_names & {"cli", "backtest", "reports", "terminal", "__main__.py"}
     assert (bundle / "fadebreaker/sql/orders.sql").read_text() == (ROOT / "sql/orders.sql").read_text()
     assert models == {"dynamodb", "events", "redshift-data", "secretsmanager", "sns", "sqs"}
     assert not {path.name for path in bundle.iterdir()} & {

@@ -20,7 +20,6 @@ from fadebreaker.backtest.runner import (
     run_backtest,
 )
 from fadebreaker.backtest.statistics import Delivery
-from fadebreaker.cli.backtest_output import format_backtest
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress, track_progress
 from fadebreaker.cli.options import (
     AwsOptions,
@@ -36,14 +35,15 @@ from fadebreaker.cli.options import (
     open_context,
     order_paths_argument,
 )
+from fadebreaker.cli.output_paths import validate_output_path
 from fadebreaker.cli.parsing import ParsedValue, require_integer
-from fadebreaker.cli.report_output import validate_output_path
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_count
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY, MINUTE, parse_duration
 from fadebreaker.config.policy_loader import load_policy
 from fadebreaker.domain.controls import Excuse
+from fadebreaker.presentation.terminal.backtest import format_backtest
 lazy from fadebreaker.presentation.reports.backtest_page import render_backtest_page
 lazy from fadebreaker.services.history.block_history import list_operator_excuses
 
@@ -118,7 +118,7 @@ def run_backtest_command(
     with show_progress("Reading orders"):
         batches = iterate_order_batches(order_paths, partial(create_aws_session, aws))
         directory = read_fillers(fillers) if fillers else None
-        all_policies = [*policies, *(each.policy for each in variants)]
+        all_policies = [*policies, *(variant.policy for variant in variants)]
         try:
             histories = load_histories(batches, directory, all_policies, excuses)
         except InvalidHistoryError as error:

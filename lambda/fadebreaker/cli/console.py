@@ -2,20 +2,15 @@
 
 import io
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 lazy from threading import Timer
 
 import msgspec
 lazy from rich import progress as rich_progress
 lazy from rich.console import Console
-lazy from rich.table import Column, Table
-lazy from rich.text import Text
-
-from fadebreaker.common.redaction import escape_control_characters
 
 PROGRESS_DELAY_SECONDS = 2.0
-MAX_STYLED_ROW_COUNT = 300  # rich lays out only a few thousand cells per second
 
 
 def print_json(document: object) -> None:
@@ -26,38 +21,6 @@ def print_json(document: object) -> None:
 
 def print_to_stderr(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def format_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "", *, color: str = ""
-) -> str:
-    """Lay out a table for standard output. `align` holds "<" (the default) or ">" for each column.
-
-    On a terminal, cells wrap to its width and the first column is in `color`. In a pipe, or above
-    `MAX_STYLED_ROW_COUNT` rows, each row is one line of plain text.
-    """
-    lines = [[escape_control_characters(str(cell)) for cell in row] for row in (header, *rows)]
-    align = align.ljust(len(header), "<")
-    if sys.stdout.isatty() and len(lines) <= MAX_STYLED_ROW_COUNT:
-        return _format_styled_table(lines, align, color)
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(align, widths, strict=False))
-    return "\n".join(template.format(*line).rstrip() for line in lines)
-
-
-def _format_styled_table(lines: Sequence[Sequence[str]], align: str, color: str) -> str:
-    columns = [
-        Column(Text(title), justify="right" if side == ">" else "left", overflow="fold")
-        for title, side in zip(lines[0], align, strict=False)
-    ]
-    columns[0].style = columns[0].header_style = color
-    table = Table(*columns, box=None, pad_edge=False)
-    for line in lines[1:]:
-        table.add_row(*map(Text, line))
-    console = Console()
-    with console.capture() as capture:
-        console.print(table)
-    return capture.get().rstrip("\n")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import msgspec
 from fadebreaker.adapters.aws.account import AwsAccount
 from fadebreaker.adapters.aws.deployed_stack import Stack
 from fadebreaker.bootstrap import create_preflight_target
-from fadebreaker.cli.console import format_table, print_json, show_progress
+from fadebreaker.cli.console import print_json, show_progress
 from fadebreaker.cli.options import (
     STACK_VARIABLE,
     AwsOptions,
@@ -22,6 +22,7 @@ from fadebreaker.cli.options import (
 from fadebreaker.common.errors import FadebreakerError, InvalidInputError
 from fadebreaker.config.deployment import load_config
 from fadebreaker.config.settings import StackOutput
+from fadebreaker.presentation.terminal.doctor import format_checks
 from fadebreaker.services.doctor import (
     CheckFailedError,
     CheckResult,
@@ -54,8 +55,7 @@ def check_deployment(config: Path | None, stack: str | None, json: bool, aws: Aw
     if json:
         print_json(PreflightReport(checks))
     else:
-        rows = [("ok" if check.passed else "FAILED", check.name, check.message) for check in checks]
-        print(format_table(("RESULT", "CHECK", "MESSAGE"), rows))
+        print(format_checks(checks))
     if failed_names := [check.name for check in checks if not check.passed]:
         raise FadebreakerError(
             f"{len(failed_names)} of {len(checks)} checks failed: {', '.join(failed_names)}"

@@ -30,8 +30,6 @@ from fadebreaker.cli.options import (
 )
 from fadebreaker.cli.parsing import require_integer
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
-from fadebreaker.common.formatting import format_timestamp
-from fadebreaker.common.timestamps import DAY
 lazy from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
 lazy from fadebreaker.adapters.aws.table_inspection import find_table_error
 lazy from fadebreaker.adapters.formats.fillers_file import write_fillers
@@ -45,7 +43,8 @@ lazy from fadebreaker.adapters.sources.redshift import open_warehouse
 lazy from fadebreaker.common.redaction import escape_control_characters, format_display_names
 lazy from fadebreaker.config.settings import PostedOrdersSettings, WarehouseSettings
 lazy from fadebreaker.domain.orders.order import Order
-lazy from fadebreaker.services.extract import ExportSummary, OrderExporter
+lazy from fadebreaker.presentation.terminal.extract import format_extract_summary
+lazy from fadebreaker.services.extract import OrderExtractor
 lazy from fadebreaker.services.ports import OrderSource
 
 MAX_DAYS = 366
@@ -87,7 +86,7 @@ def extract_orders(
     fillers_output = _resolve_fillers_output(output, fillers_output, directory_table)
     status_client = HttpOrderStatusClient(settings.order_service_url) if settings.order_service_url else None
     session = create_aws_session(aws)
-    exporter = OrderExporter(
+    extractor = OrderExtractor(
         _open_source(settings.source, session),
         status_client,
         day_count=days,
@@ -95,17 +94,22 @@ def extract_orders(
         unfilled_orders=settings.unfilled_orders,
     )
     fillers = _read_directory(session, directory_table) if directory_table else {}
-    with closing(track_progress(exporter.iterate_days(), "Reading days", days)) as orders_by_day:
+    with closing(track_progress(extractor.iterate_days(), "Reading days", days)) as orders_by_day:
         orders = chain.from_iterable(orders_by_day)
         _write_files(output, orders, fillers_output, fillers, has_filler_ids=has_filler_ids)
 
+    summary = msgspec.structs.replace(
+        extractor.summary,
+        output=str(output),
+        fillers_output=str(fillers_output) if fillers_output else None,
+        address_count=len(fillers),
+    )
     if json:
-        paths = {"output": str(output), "fillers_output": fillers_output and str(fillers_output)}
-        print_json(paths | msgspec.to_builtins(exporter.summary) | {"addresses": len(fillers)})
+        print_json(summary)
         return
-    _print_summary(exporter.summary, output, days)
-    if fillers_output:
-        print(f"Addresses written to {escape_control_characters(str(fillers_output))}: {len(fillers):,}")
+    print(format_extract_summary(summary, days))
+    for message in summary.error_messages:
+        print_to_stderr(f"  {message}")
 
 
 def _get_current_time() -> int:
@@ -138,7 +142,7 @@ def _resolve_fillers_output(
 def _open_source(settings: WarehouseSettings | PostedOrdersSettings, session: Session) -> OrderSource:
     if isinstance(settings, PostedOrdersSettings):
         client, message = _create_dynamodb_client(session), None
-        with suppress(ServiceUnavailableError):  # an export only scans, so DescribeTable is optional
+        with suppress(ServiceUnavailableError):  # `extract` only scans, so DescribeTable is optional
             message = find_table_error(client, "posted_orders", settings.table, requires_indexes=False)
         if message:
             raise ServiceUnavailableError(message)
@@ -186,27 +190,3 @@ def _write_files(
             write_fillers(file, {address: names[filler] for address, filler in fillers.items()})
             file.flush()
         write_order_file(output, orders, columns)
-
-
-def _print_summary(summary: ExportSummary, output: Path, day_count: int) -> None:
-    print(f"Orders written to {escape_control_characters(str(output))}: {summary.order_count:,}")
-    if summary.order_count:
-        start, end = map(format_timestamp, (summary.since, summary.loaded_through))
-        print(f"Deadlines from {start} through {end}")
-    if summary.since - summary.requested_since >= DAY:
-        found_day_count = round((summary.loaded_through - summary.since) / DAY, 1)
-        print(f"Found {found_day_count:g} days of the {day_count} days requested")
-    if order_count := summary.unconfirmed_written_count:
-        print(f"Unfilled orders written as fades, unconfirmed by an order service: {order_count:,}")
-    omitted_counts = {
-        "unfilled, unconfirmed by an order service": summary.unconfirmed_ignored_count,
-        "later than the warehouse's last load": summary.not_loaded_count,
-        "unfilled, on a chain whose fills are not loaded": summary.chain_behind_count,
-        "unfilled, with no final answer from the order service": summary.unanswered_count,
-        "unreadable": summary.invalid_count,
-    }
-    for reason, order_count in omitted_counts.items():
-        if order_count:
-            print(f"Omitted as {reason}: {order_count:,}")
-    for message in summary.error_messages:
-        print_to_stderr(f"  {message}")

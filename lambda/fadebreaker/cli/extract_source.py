@@ -17,7 +17,7 @@ from fadebreaker.cli.options import (
     open_stack,
 )
 from fadebreaker.cli.parsing import require_integer
-from fadebreaker.common.errors import InvalidInputError
+from fadebreaker.common.errors import InvalidInputError, InvalidSettingError
 lazy from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings, WarehouseSettings
 lazy from fadebreaker.config.validation import convert_settings
 
@@ -144,8 +144,7 @@ def _resolve_source(
 def _convert_options[T: msgspec.Struct](values: dict[str, Any], settings_type: type[T], prefix: str) -> T:
     try:
         return convert_settings(values, settings_type, {})
-    except InvalidInputError as error:
-        setting, separator, reason = str(error).partition(": ")
-        if setting in values:
-            raise InvalidInputError(f"{prefix}{setting.replace('_', '-')}{separator}{reason}") from None
+    except InvalidSettingError as error:
+        if error.key in values:
+            raise InvalidSettingError(prefix + error.key.replace("_", "-"), error.reason) from None
         raise

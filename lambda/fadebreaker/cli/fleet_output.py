@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from fadebreaker.cli.console import format_table
 from fadebreaker.common.formatting import (
     format_count,
     format_duration,
@@ -13,8 +12,13 @@ from fadebreaker.common.formatting import (
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.orders.aggregation import OrderCounts
-from fadebreaker.presentation.phrases import format_actor, format_chain_counts, format_list
-from fadebreaker.services.audit_text import describe_incident
+from fadebreaker.presentation.phrases import (
+    describe_incident_status,
+    format_actor,
+    format_chain_counts,
+    format_list,
+)
+from fadebreaker.presentation.terminal.layout import format_table
 from fadebreaker.services.commands.responses import LogResponse, StatusResponse
 from fadebreaker.services.rate_text import describe_single_chain
 from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowReport
@@ -24,7 +28,7 @@ def format_run(report: RunReport) -> str:
     heading = [
         f"Run at {format_timestamp(report.now)} under the {escape_control_characters(report.policy)} policy.",
         report.note,
-        *(f"In force: {describe_incident(incident)}" for incident in report.incidents),
+        *map(describe_incident_status, report.incidents),
         f"Revoked blocks of {format_list(report.revoked)}." if report.revoked else "",
     ]
     return _join_sections(

@@ -37,7 +37,9 @@ class Command(click.Command):
     def _check_tokens(self, tokens: Sequence[str]) -> Iterator[str]:
         """Reject what click would misread, such as `--reason --dry-run`, and repeat each `ListOption`."""
         options = {
-            each.opts[0]: each for each in self.params if isinstance(each, click.Option) and not each.is_flag
+            option.opts[0]: option
+            for option in self.params
+            if isinstance(option, click.Option) and not option.is_flag
         }
         names: list[str] = []
         name, needs_value = "", False

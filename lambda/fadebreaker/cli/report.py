@@ -1,6 +1,5 @@
 """`fadebreaker report`: how each filler did over a period."""
 
-from collections.abc import Iterator
 from itertools import batched
 from pathlib import Path
 
@@ -19,17 +18,17 @@ from fadebreaker.cli.options import (
     state_options,
     time_option,
 )
+from fadebreaker.cli.output_paths import validate_output_path
 from fadebreaker.cli.parsing import NonRepeatableOption, require_integer
-from fadebreaker.cli.report_output import format_titled_table, validate_output_path, wrap_lines
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.presentation.reports import fleet_tables as tables
-from fadebreaker.presentation.reports.tables import build_incidents_table, format_chain, move_long_names_last
+from fadebreaker.presentation.terminal.report import format_report
 from fadebreaker.services.commands.report import DEFAULT_PERIOD_SECONDS, build_requested_report
 from fadebreaker.services.commands.requests import ReportRequest
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.history.report_model import DayCoverage, FleetReport
+from fadebreaker.services.history.report_model import FleetReport
 lazy from fadebreaker.adapters.formats.delimited_writer import write_table
 lazy from fadebreaker.adapters.formats.output_files import open_atomic_writer
 lazy from fadebreaker.presentation.reports.fleet_page import render_fleet_page
@@ -77,7 +76,7 @@ def report_on_fillers(
     if json:
         print_json(report)
     else:
-        print("\n\n".join(filter(None, _iterate_paragraphs(report))), flush=True)
+        print(format_report(report), flush=True)
     for path in filter(None, (html, csv)):
         print_to_stderr(f"Wrote {escape_control_characters(str(path))}")
 
@@ -100,24 +99,3 @@ def _write_files(report: FleetReport, html_path: Path | None, csv_path: Path | N
         columns = (dict(zip(tables.CSV_HEADER, zip(*rows, strict=True), strict=True)) for rows in batches)
         with open_atomic_writer(csv_path) as file:
             write_table(file, tables.CSV_HEADER, columns)
-
-
-def _iterate_paragraphs(report: FleetReport) -> Iterator[str]:
-    scope = f", orders on {format_chain(report.chain_id)}" if report.chain_id else ""
-    yield wrap_lines(
-        filter(
-            None,
-            [
-                "Dry run: no block was enforced." if report.dry_run else "",
-                f"{format_timestamp(report.since)} to {format_timestamp(report.until)}{scope}.",
-                report.message,
-            ],
-        )
-    )
-    yield format_titled_table("By filler", move_long_names_last(tables.build_fillers_table(report)))
-    yield format_titled_table("By chain", tables.build_chains_table(report))
-    days = [day for day in report.days if day.coverage is not DayCoverage.NONE or day.block_count is not None]
-    yield format_titled_table("By day", tables.build_days_table(days))
-    yield format_titled_table("Incidents", build_incidents_table(report.incidents))
-    if report.filler:
-        yield format_titled_table("Blocks", tables.build_blocks_table(report))

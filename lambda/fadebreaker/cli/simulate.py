@@ -1,7 +1,6 @@
 """`fadebreaker simulate`: a synthetic order history to try the other commands on."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +24,11 @@ from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY, HOUR, parse_duration, parse_timestamp
 from fadebreaker.domain.orders.order import Order
+from fadebreaker.presentation.terminal.simulation import (
+    SimulatedIncident,
+    SimulationSummary,
+    format_simulation,
+)
 
 MAX_DAY_COUNT = 365
 MAX_COPY_COUNT = 1000
@@ -142,39 +146,21 @@ def simulate_orders(
         write_fillers(fillers_file, synthetic.build_directory(profiles))
         write_orders(orders_file, count_orders())
 
-    arguments = [
-        "fadebreaker",
-        "backtest",
-        _format_path_argument(orders_path),
-        "--fillers",
-        _format_path_argument(fillers_path),
-    ]
-    command = shlex.join([*arguments, "--policy", "naive", "--policy", "standard"])
+    summary = SimulationSummary(
+        orders_file=escape_control_characters(str(orders_path)),
+        fillers_file=escape_control_characters(str(fillers_path)),
+        seed=seed,
+        day_count=days,
+        order_count=order_count,
+        filler_count=len(profiles),
+        incident=SimulatedIncident(start=scenario.start, end=scenario.end, chain_id=scenario.chain_id)
+        if scenario
+        else None,
+    )
     if json:
-        files: dict[str, object] = {
-            "orders_file": escape_control_characters(str(orders_path)),
-            "fillers_file": escape_control_characters(str(fillers_path)),
-        }
-        document = files | {"seed": seed, "days": days, "orders": order_count, "fillers": len(profiles)}
-        if scenario:
-            document["incident"] = {
-                "start": scenario.start,
-                "end": scenario.end,
-                "chain_id": scenario.chain_id,
-            }
-        print_json(document)
+        print_json(summary)
     else:
-        if scenario:
-            print(
-                f"The incident lasts from {format_timestamp(scenario.start)} "
-                f"to {format_timestamp(scenario.end)}."
-            )
-        displayed_path = escape_control_characters(str(output_directory))
-        print(
-            f"Wrote {order_count:,} synthetic orders from {len(profiles):,} fillers "
-            f"to {displayed_path}. Next, try:"
-        )
-        print(f"\n  {escape_control_characters(command)}")
+        print(format_simulation(summary, str(output_directory)))
 
 
 def _resolve_incident_start(start: int | None, duration_seconds: int, day_count: int) -> int:
@@ -207,8 +193,3 @@ def _create_output_directory(output_directory: Path, force: bool) -> tuple[Path,
             f"{output_directory}: cannot be used as a directory ({error.strerror})"
         ) from None
     return paths
-
-
-def _format_path_argument(path: Path) -> str:
-    """A path that begins with a hyphen would be read as an option."""
-    return f"./{path}" if str(path).startswith("-") else str(path)

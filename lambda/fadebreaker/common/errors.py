@@ -1,7 +1,7 @@
 """Exceptions that reach the user as one message, with no traceback."""
 
-import re
 from collections.abc import Iterable
+from typing import override
 lazy from difflib import get_close_matches
 
 
@@ -14,12 +14,23 @@ class InvalidInputError(FadebreakerError):
 
 
 class InvalidSettingError(InvalidInputError):
-    """Carries the setting's key, so that a file reader can add the line number."""
+    """Carries the setting's key, so that a caller can name its line in a file, or its option."""
 
-    def __init__(self, message: str, *, key: str | None = None) -> None:
-        """Without `key`, `message` must start with "KEY:"."""
-        super().__init__(message)
-        self.key = message.partition(":")[0] if key is None else key
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(key, reason)
+        self.key, self.reason = key, reason
+
+    @override
+    def __str__(self) -> str:
+        return f"{self.key}: {self.reason}" if self.key else self.reason
+
+
+class UnknownSettingError(InvalidSettingError):
+    """`reason` is a suggestion, or empty."""
+
+    @override
+    def __str__(self) -> str:
+        return f"unknown setting {self.key!r}{self.reason}"
 
 
 class ServiceUnavailableError(FadebreakerError):
@@ -36,6 +47,7 @@ def format_suggestion(text: str, known: Iterable[str]) -> str:
     return f"; did you mean {matches[0]!r}?" if matches else ""
 
 
-def format_validation_error(error: Exception) -> str:
-    """Convert msgspec's "MESSAGE - at `$.FIELD`" to "FIELD: MESSAGE"."""
-    return re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+def convert_validation_error(error: Exception) -> InvalidSettingError:
+    """msgspec gives the path only in its message, as in "REASON - at `$.KEY`"."""
+    reason, _, location = str(error).partition(" - at `")
+    return InvalidSettingError(location.partition("$")[2].strip(".`"), reason)

@@ -11,8 +11,9 @@ import msgspec
 from fadebreaker.common.errors import (
     InvalidInputError,
     InvalidSettingError,
+    UnknownSettingError,
+    convert_validation_error,
     format_suggestion,
-    format_validation_error,
 )
 from fadebreaker.common.text_encoding import ENCODING_ERROR, detect_encoding
 from fadebreaker.common.timestamps import parse_duration
@@ -52,7 +53,7 @@ def parse_policy_settings(settings: Mapping[str, object]) -> Policy:
     if not policy.probation and "probation" not in settings:
         for key in settings:
             if key.startswith(_PROBATION_PREFIXES):
-                raise InvalidSettingError(f'{key}: has no effect without probation; add based_on = "strict"')
+                raise InvalidSettingError(key, 'has no effect without probation; add based_on = "strict"')
     return policy
 
 
@@ -62,24 +63,22 @@ def make_policy(settings: Mapping[str, object], base: Policy = STANDARD) -> Poli
     if "based_on" in values:
         name = str(values.pop("based_on"))
         if name not in BUILT_IN:
-            raise InvalidSettingError(f"based_on: {name!r} is not one of {', '.join(BUILT_IN)}")
+            raise InvalidSettingError("based_on", f"{name!r} is not one of {', '.join(BUILT_IN)}")
         base = BUILT_IN[name]
     for key, value in values.items():
         if key not in Policy.__struct_fields__:
-            raise InvalidSettingError(
-                f"unknown setting {key!r}{format_suggestion(key, Policy.__struct_fields__)}", key=key
-            )
+            raise UnknownSettingError(key, format_suggestion(key, Policy.__struct_fields__))
         if key.endswith("_seconds") and isinstance(value, str):
             try:
                 values[key] = parse_duration(value)
             except ValueError as error:
-                raise InvalidSettingError(f"{key}: {value!r} {error}") from None
+                raise InvalidSettingError(key, f"{value!r} {error}") from None
     try:
         policy = msgspec.convert(msgspec.structs.asdict(base) | values, Policy)
     except msgspec.ValidationError as error:
-        message = format_validation_error(error)
-        hint = "; write a share as a fraction: 12% is 0.12" if message.startswith(_FRACTION_SETTINGS) else ""
-        raise InvalidSettingError(message + hint) from None
+        cause = convert_validation_error(error)
+        hint = "; write a share as a fraction: 12% is 0.12" if cause.key in _FRACTION_SETTINGS else ""
+        raise InvalidSettingError(cause.key, cause.reason + hint) from None
     validate_policy(policy)
     tokens = tuple(token.lower() for token in policy.permissioned_tokens)
     validated: dict[str, Any] = msgspec.structs.asdict(policy) | {"permissioned_tokens": tokens}

@@ -9,7 +9,13 @@ import msgspec
 from msgspec import Meta, Struct
 lazy from msgspec import inspect
 
-from fadebreaker.common.errors import InvalidInputError, format_suggestion, format_validation_error
+from fadebreaker.common.errors import (
+    InvalidInputError,
+    InvalidSettingError,
+    UnknownSettingError,
+    convert_validation_error,
+    format_suggestion,
+)
 
 # A condition that must be true, and the error message if it is false.
 type Rule = tuple[object, str]
@@ -44,23 +50,24 @@ def convert_settings[T: Struct](
     try:
         return msgspec.convert(values, struct_type)
     except msgspec.ValidationError as error:
-        raise InvalidInputError(_translate_error(error, struct_type, misplaced_key_hints)) from None
+        raise _translate_error(convert_validation_error(error), struct_type, misplaced_key_hints) from None
 
 
-def _translate_error(error: Exception, struct_type: type[Struct], hints: Mapping[str, str]) -> str:
-    problem, _, location = str(error).partition(" - at `")
-    path = location.partition("$")[2].strip(".`")
+def _translate_error(
+    error: InvalidSettingError, struct_type: type[Struct], hints: Mapping[str, str]
+) -> InvalidSettingError:
+    path, problem = error.key, error.reason
     node, description = _find_type(inspect.type_info(struct_type), path)
     if match := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         assert isinstance(node, inspect.StructType)
         key = match[1]
         hint = hints.get(key) or format_suggestion(key, (field.name for field in node.fields))
-        return f"unknown setting {f'{path}.{key}'.lstrip('.')!r}{hint}"
+        return UnknownSettingError(f"{path}.{key}".lstrip("."), hint)
     if match := re.fullmatch(r"Object missing required field `(.*)`", problem):
-        return f"{path}.{match[1]}: is required"
+        return InvalidSettingError(f"{path}.{match[1]}".lstrip("."), "is required")
     if description and "matching regex" in problem:
-        return f"{path}: must be {description}"
-    return format_validation_error(error)
+        return InvalidSettingError(path, f"must be {description}")
+    return error
 
 
 def _find_type(node: inspect.Type, path: str) -> tuple[inspect.Type, str | None]:

@@ -14,6 +14,7 @@ from fadebreaker.presentation.explanation import render_explanation
 from fadebreaker.presentation.phrases import (
     DRY_RUN_STACK_NOTICE,
     describe_excuse,
+    describe_incident_status,
     format_list,
 )
 from fadebreaker.services.audit_text import describe_incident
@@ -196,7 +197,7 @@ def _render_status(response: StatusResponse) -> Struct:
         lines.append(f"Policy {policy}. Last run {format_relative_time(response.last_run, now)}; {data}.")
     else:
         lines.append("No run has finished yet.")
-    lines += [f"In force: {describe_incident(incident)}" for incident in response.incidents]
+    lines += map(describe_incident_status, response.incidents)
     lines += [f"In force: {describe_excuse(excuse)}" for excuse in response.excuses]
     if names := list(dict.fromkeys(f"{each.filler} ({each.cause})" for each in response.revocations)):
         lines.append(f"Blocks revoked in the last 24 h: {format_list(names)}. See `log --event revoke`.")

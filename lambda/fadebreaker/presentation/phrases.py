@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from fadebreaker.common.formatting import format_count, format_timestamp
+from fadebreaker.domain.controls import Incident
 from fadebreaker.domain.events import LIVE_ACTOR
+from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.commands.responses import ExcuseSummary
 from fadebreaker.services.sweep.report import ChainReport
 
@@ -39,3 +41,7 @@ def format_chain_counts(chains: Sequence[ChainReport]) -> str:
     return ", ".join(
         f"chain {each.chain_id or 'unknown'}: {each.fade_count}/{each.order_count}" for each in chains
     )
+
+
+def describe_incident_status(incident: Incident) -> str:
+    return f"{'In force' if incident.open else 'Ended'}: {describe_incident(incident)}"

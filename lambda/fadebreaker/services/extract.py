@@ -28,10 +28,11 @@ from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch, OrderSource, Or
 _POLICY = Policy(excluded_chains=(), permissioned_tokens=())
 
 
-class ExportSummary(
+class ExtractSummary(
     Struct,
     kw_only=True,
     rename={
+        "address_count": "addresses",
         "order_count": "orders",
         "unconfirmed_written_count": "unconfirmed_written",
         "unconfirmed_ignored_count": "unconfirmed_ignored",
@@ -42,6 +43,8 @@ class ExportSummary(
         "error_messages": "problems",
     },
 ):
+    output: str = ""
+    fillers_output: str | None = None
     requested_since: int
     since: int  # the oldest deadline written; `requested_since` if there is none
     loaded_through: int = 0
@@ -54,9 +57,10 @@ class ExportSummary(
     unanswered_count: int = 0
     invalid_count: int = 0
     error_messages: list[str] = []
+    address_count: int = 0  # in the fillers file
 
 
-class OrderExporter:
+class OrderExtractor:
     def __init__(
         self,
         source: OrderSource,
@@ -71,7 +75,7 @@ class OrderExporter:
         self._now = now
         self._unfilled_orders = unfilled_orders
         since = now - day_count * DAY
-        self.summary = ExportSummary(requested_since=since, since=since)
+        self.summary = ExtractSummary(requested_since=since, since=since)
 
     def iterate_days(self) -> Iterator[list[Order]]:
         """Yield each day's orders, oldest first. `summary` is complete once the iterator is exhausted."""

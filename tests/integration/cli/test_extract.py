@@ -15,7 +15,7 @@ from fadebreaker.cli import extract, main
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings, TableNames, WarehouseSettings
 from fadebreaker.domain.orders.order import OrderStatus
-from fadebreaker.services.extract import OrderExporter
+from fadebreaker.services.extract import OrderExtractor
 from fadebreaker.services.ports import OrderBatch
 from tests.support.data_api import FakeDataApi
 from tests.support.dynamodb import FakeDynamoDB, create_tables
@@ -109,16 +109,16 @@ def test_extract_omits_unconfirmed_orders_when_ignored(api, capsys):
     assert "Omitted as unfilled, unconfirmed by an order service: 1" in capsys.readouterr().out
 
 
-def test_exporter_yields_untimed_fill_for_unreadable_or_inconsistent_fill():
+def test_extractor_yields_untimed_fill_for_unreadable_or_inconsistent_fill():
     orders = [make_order(faded=True, is_unreadable=True), make_order(fill_time=NOW + DAY)]
     orders.append(make_order(faded=True, decay_start=NOW + DAY))
     source = SimpleNamespace(read_orders=lambda **_: OrderBatch(orders=orders))
-    exporter = OrderExporter(source, None, day_count=1, now=NOW)
+    extractor = OrderExtractor(source, None, day_count=1, now=NOW)
 
-    (written,) = exporter.iterate_days()
+    (written,) = extractor.iterate_days()
 
     assert [(order.status, order.fill_time) for order in written] == [(OrderStatus.FILLED, None)] * 2
-    assert exporter.summary.invalid_count == 2
+    assert extractor.summary.invalid_count == 2
 
 
 def test_extract_writes_same_orders_through_connector(monkeypatch):
@@ -167,10 +167,10 @@ def test_extract_omits_and_counts_pending_orders(api, capsys):
     assert (output.out.count("Omitted as"), output.err) == (3, "  quote broken: column deadline: is blank\n")
 
 
-def test_exporter_keeps_coverage_when_warehouse_loads_during_export():
+def test_extractor_keeps_coverage_when_warehouse_loads_during_extract():
     warehouse = DuckWarehouse([make_order(faded=True, deadline=NOW - n * DAY // 2) for n in (1, 3, 5)])
     warehouse.mark_loaded(NOW, archived=NOW - 2 * DAY)
-    days = OrderExporter(warehouse, None, day_count=3, now=NOW).iterate_days()
+    days = OrderExtractor(warehouse, None, day_count=3, now=NOW).iterate_days()
 
     first = next(days)
     warehouse.mark_loaded(NOW)

@@ -1,7 +1,13 @@
-import pytest
+import re
 
+import pytest
+from msgspec.structs import replace
+
+from fadebreaker.cli.fleet_output import format_run
 from fadebreaker.common.timestamps import HOUR
+from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.services.records import Transaction
 from tests.support.factories import NOW, make_orders
 
 
@@ -77,3 +83,14 @@ def test_status_shows_every_filler_and_data_age(harness):
     later = harness.run_command("status", at=NOW + HOUR)
     assert later["warnings"] == ["no run has finished for 1 h"]
     assert not any(filler.blocked_until for filler in later["fillers"])
+
+
+@pytest.mark.parametrize(("is_open", "label"), [(True, "In force"), (False, "Ended")])
+def test_status_and_run_show_only_open_incident_as_in_force(harness, is_open, label):
+    incident = Incident(id=1, start=NOW - 5 * HOUR, end=NOW - 4 * HOUR, detected_at=NOW, open=is_open)
+    report = replace(harness.run_sweep(), incidents=[incident])
+    controls = FleetControls(version=1, incidents=(incident,))
+    harness.store.commit(Transaction(controls_version=0, controls=controls))
+
+    for text in (harness.run_command("status")["message"], format_run(report)):
+        assert re.findall(r"^(.*): incident 1 ", text, re.MULTILINE) == [label]

@@ -194,4 +194,4 @@ def validate_policy(policy: Policy) -> None:
     ]
     for setting, is_valid, requirement in rules:
         if not is_valid:
-            raise InvalidSettingError(f"{setting}: {requirement}; got {getattr(policy, setting)}")
+            raise InvalidSettingError(setting, f"{requirement}; got {getattr(policy, setting)}")

@@ -62,7 +62,10 @@ def _build_figure(traces: Sequence[Any], *, height: int, **layout: Any) -> Figur
 
 
 def _build_time_axis(backtest: BacktestResult) -> dict[str, Any]:
-    start, end = min(each.start for each in backtest.policies), max(each.end for each in backtest.policies)
+    start, end = (
+        min(result.start for result in backtest.policies),
+        max(result.end for result in backtest.policies),
+    )
     formats = [
         {"dtickrange": [None, DAY * 1000 - 1], "value": "%b %-d %H:%M"},
         {"dtickrange": [DAY * 1000, None], "value": "%b %-d"},
@@ -172,7 +175,9 @@ def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResul
         | {"fillcolor": _STRIPE, "line": {"width": 0}, "layer": "below"}
         for row in range(0, len(rows), 2)
     ]
-    incident_spans = {(each.start, each.end) for result in backtest.policies for each in result.incidents}
+    incident_spans = {
+        (incident.start, incident.end) for result in backtest.policies for incident in result.incidents
+    }
     incidents = [
         {"type": "rect", "yref": "paper", "x0": start * 1000, "x1": end * 1000, "y0": 0, "y1": 1}
         | {"fillcolor": _INCIDENT, "line": {"color": _INCIDENT, "width": 1}, "layer": "below"}
@@ -272,8 +277,8 @@ def build_trade_off_chart(backtest: BacktestResult) -> Figure:
 
 def _get_coordinates(totals: Sequence[GroupResult]) -> dict[str, list[int]]:
     return {
-        "x": [each.honest_lost_fill_count for each in totals],
-        "y": [each.allowed_fade_count for each in totals],
+        "x": [point.honest_lost_fill_count for point in totals],
+        "y": [point.allowed_fade_count for point in totals],
     }
 
 

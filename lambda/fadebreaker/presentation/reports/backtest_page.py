@@ -35,7 +35,7 @@ def render_backtest_page(backtest: BacktestResult, *, source: str) -> str:
         timeline_chart=to_json(charts.build_timeline_chart(backtest, fillers)),
         trade_off_chart=backtest.variant_results and to_json(charts.build_trade_off_chart(backtest)),
         rate_charts={
-            each.filler: to_json(charts.build_rate_chart(backtest, each.filler)) for each in fillers
+            totals.filler: to_json(charts.build_rate_chart(backtest, totals.filler)) for totals in fillers
         },
         plotly_script=get_plotlyjs(),
     )

@@ -12,7 +12,7 @@ from fadebreaker.backtest.statistics import FillerResult, PolicyResult, ReplaySt
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD, Policy
-from fadebreaker.presentation.reports.tables import Table, format_hours, format_minute, format_share
+from fadebreaker.presentation.reports.tables import TextTable, format_hours, format_minute, format_share
 
 MAX_LISTED_NAME_COUNT = 8
 MAX_LISTED_REVOCATION_COUNT = 20
@@ -86,7 +86,7 @@ def describe_policy_changes(policy: Policy) -> str:
     return f"standard with {format_settings(changed)}" if changed else "the same as standard"
 
 
-def build_totals_table(backtest: BacktestResult) -> Table:
+def build_totals_table(backtest: BacktestResult) -> TextTable:
     header = ["policy", "fades allowed", "prevented", "honest fills lost", "all fills lost", "blocks"]
     get_counts = attrgetter(
         "allowed_fade_count",
@@ -99,21 +99,21 @@ def build_totals_table(backtest: BacktestResult) -> Table:
         [result.policy, *(f"{count:,}" for count in get_counts(result.totals)), _format_decays(result.totals)]
         for result in backtest.policies
     ]
-    return Table([*header, "decays"], rows, "<>>>>>>")
+    return TextTable([*header, "decays"], rows, "<>>>>>>")
 
 
 def list_nonempty_bands(backtest: BacktestResult) -> list[Band]:
     return [band for band in Band if any(result.bands[band].filler_count for result in backtest.policies)]
 
 
-def build_bands_table(backtest: BacktestResult) -> Table:
+def build_bands_table(backtest: BacktestResult) -> TextTable:
     rows = [
         ["" if index else BAND_LABELS[band], result.policy, f"{group.filler_count:,}", *_format_cells(group)]
         for band in list_nonempty_bands(backtest)
         for index, result in enumerate(backtest.policies)
         for group in [result.bands[band]]
     ]
-    return Table(["fade rate", "policy", "fillers", *_COLUMNS], rows, "<<>" + ">" * len(_COLUMNS))
+    return TextTable(["fade rate", "policy", "fillers", *_COLUMNS], rows, "<<>" + ">" * len(_COLUMNS))
 
 
 def sort_by_fade_rate(result: PolicyResult, names: Collection[str] | None = None) -> list[FillerResult]:
@@ -121,12 +121,12 @@ def sort_by_fade_rate(result: PolicyResult, names: Collection[str] | None = None
     return sorted(fillers, key=attrgetter("fade_rate"), reverse=True)
 
 
-def build_fillers_table(fillers: Iterable[FillerResult]) -> Table:
+def build_fillers_table(fillers: Iterable[FillerResult]) -> TextTable:
     rows = [
         [filler.filler, f"{filler.order_count:,}", f"{filler.fade_rate:.1%}", *_format_cells(filler)]
         for filler in fillers
     ]
-    return Table(["filler", "orders", "faded", *_COLUMNS], rows, "<>>" + ">" * len(_COLUMNS))
+    return TextTable(["filler", "orders", "faded", *_COLUMNS], rows, "<>>" + ">" * len(_COLUMNS))
 
 
 def describe_selection(backtest: BacktestResult) -> str:
@@ -139,8 +139,10 @@ def describe_selection(backtest: BacktestResult) -> str:
 
 
 def list_remarks(result: PolicyResult) -> list[str]:
-    watched = {each.filler: each.watchlist_hours for each in result.fillers if each.is_only_watchlisted}
-    saturated = {each.filler: each.saturated_hours for each in result.fillers if each.saturated_hours}
+    watched = {
+        totals.filler: totals.watchlist_hours for totals in result.fillers if totals.is_only_watchlisted
+    }
+    saturated = {totals.filler: totals.saturated_hours for totals in result.fillers if totals.saturated_hours}
     lines = [
         f"On the watchlist but never above the threshold: {_format_hours_by_filler(watched)}.",
         f"With a saturated address: {_format_hours_by_filler(saturated)}.",
@@ -157,20 +159,20 @@ def describe_incidents(result: PolicyResult) -> str:
     return f"{incidents} detected; {format_count(len(result.revocations), 'revocation')}."
 
 
-def build_revocations_table(result: PolicyResult) -> Table:
+def build_revocations_table(result: PolicyResult) -> TextTable:
     """List the first `MAX_LISTED_REVOCATION_COUNT`, and count the others."""
     rows = [
         [
-            format_minute(each.at),
-            format_minute(min(each.revoked_blocks)),
-            f"{len(each.revoked_blocks):,}",
-            each.filler,
+            format_minute(revocation.at),
+            format_minute(min(revocation.revoked_blocks)),
+            f"{len(revocation.revoked_blocks):,}",
+            revocation.filler,
         ]
-        for each in result.revocations[:MAX_LISTED_REVOCATION_COUNT]
+        for revocation in result.revocations[:MAX_LISTED_REVOCATION_COUNT]
     ]
     if omitted_count := len(result.revocations) - len(rows):
         rows.append([f"and {omitted_count:,} more", "", "", ""])
-    return Table(["revoked (UTC)", "blocked since", "blocks and extensions", "filler"], rows, "<<><")
+    return TextTable(["revoked (UTC)", "blocked since", "blocks and extensions", "filler"], rows, "<<><")
 
 
 def _format_hours_by_filler(fillers: dict[str, int]) -> str:
@@ -184,7 +186,7 @@ def sort_by_cost(points: Iterable[VariantResult]) -> list[VariantResult]:
     return sorted(points, key=attrgetter("totals.allowed_fade_count", "totals.honest_lost_fill_count"))
 
 
-def build_grid_search_table(points: Sequence[VariantResult]) -> Table:
+def build_grid_search_table(points: Sequence[VariantResult]) -> TextTable:
     get_costs = attrgetter("allowed_fade_count", "honest_lost_fill_count", "lost_fill_count")
     rows = [
         [
@@ -196,7 +198,7 @@ def build_grid_search_table(points: Sequence[VariantResult]) -> Table:
         for point in sort_by_cost(points)
     ]
     header = ["policy", *points[0].varied, "fades allowed", "honest lost", "all lost", ""]
-    return Table(header, rows, "<" + ">" * (len(header) - 2) + "<")
+    return TextTable(header, rows, "<" + ">" * (len(header) - 2) + "<")
 
 
 def format_varied_values(point: VariantResult) -> str:

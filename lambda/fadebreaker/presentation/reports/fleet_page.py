@@ -38,7 +38,7 @@ def render_fleet_page(report: FleetReport) -> str:
         "report",
         report=report,
         tables=tables,
-        fillers=sorted(report.fillers[:MAX_SHOWN_FILLER_COUNT], key=lambda each: -(each.fade_rate or 0)),
+        fillers=sorted(report.fillers[:MAX_SHOWN_FILLER_COUNT], key=lambda filler: -(filler.fade_rate or 0)),
         date_labels={day.date: _format_date(day) for day in days[label_step // 2 :: label_step]},
         format_date=_format_date,
         list_heat_cells=partial(_list_heat_cells, days),
@@ -101,7 +101,7 @@ def _build_chart(
     half_range = max(1, *(sum(get_values(day)) / 2 for day in days))
     magnitude = 10 ** floor(log10(half_range))
     factors = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
-    step = next(each for factor in factors if (each := round(factor * magnitude)) >= half_range)
+    step = next(candidate for factor in factors if (candidate := round(factor * magnitude)) >= half_range)
     columns = [
         ChartColumn(
             day,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.presentation.reports.tables import (
-    Table,
+    TextTable,
     format_chain,
     format_hours,
     format_minute,
@@ -54,24 +54,24 @@ def describe_day(day: DayTotals) -> str:
     )
 
 
-def build_fillers_table(report: FleetReport) -> Table:
+def build_fillers_table(report: FleetReport) -> TextTable:
     rows = [[filler.filler, *_format_period_cells(filler)] for filler in report.fillers]
     if len(rows) > 1:
         rows.append(["(all)", *_format_period_cells(report.totals)])
-    return Table(["filler", *_PERIOD_COLUMNS], rows, "<" + ">" * len(_PERIOD_COLUMNS))
+    return TextTable(["filler", *_PERIOD_COLUMNS], rows, "<" + ">" * len(_PERIOD_COLUMNS))
 
 
-def build_chains_table(report: FleetReport) -> Table:
-    rows = [[format_chain(each.chain_id), *_format_order_cells(each)] for each in report.totals.chains]
-    return Table(["chain", *_ORDER_COLUMNS], rows, "<" + ">" * len(_ORDER_COLUMNS))
+def build_chains_table(report: FleetReport) -> TextTable:
+    rows = [[format_chain(chain.chain_id), *_format_order_cells(chain)] for chain in report.totals.chains]
+    return TextTable(["chain", *_ORDER_COLUMNS], rows, "<" + ">" * len(_ORDER_COLUMNS))
 
 
-def build_days_table(days: Sequence[DayTotals]) -> Table:
+def build_days_table(days: Sequence[DayTotals]) -> TextTable:
     rows = [[day.date, *_format_period_cells(day), describe_day(day)] for day in days]
-    return Table(["date", *_PERIOD_COLUMNS, "note"], rows, "<" + ">" * len(_PERIOD_COLUMNS) + "<")
+    return TextTable(["date", *_PERIOD_COLUMNS, "note"], rows, "<" + ">" * len(_PERIOD_COLUMNS) + "<")
 
 
-def build_blocks_table(report: FleetReport) -> Table:
+def build_blocks_table(report: FleetReport) -> TextTable:
     header = ["start (UTC)", "duration", "status", "reason"]
     rows = [
         [
@@ -83,7 +83,7 @@ def build_blocks_table(report: FleetReport) -> Table:
         ]
         for block in report.block_history
     ]
-    return Table(header, rows, "<><<") if report.filler else Table(["filler", *header], rows, "<<><<")
+    return TextTable(header, rows, "<><<") if report.filler else TextTable(["filler", *header], rows, "<<><<")
 
 
 def _describe_block_status(block: ReportedBlock, now: int) -> str:
@@ -107,10 +107,10 @@ def iterate_csv_rows(report: FleetReport) -> Iterator[list[str]]:
             yield format_row(day, "", *[None] * 8)
     for filler in report.fillers:
         for day in filler.days:
-            for each in day.chains:
-                counts = each.order_count, each.fade_count, each.excused_fade_count
-                rate = f"{each.fade_rate:.4f}"
-                yield format_row(day, filler.filler, each.chain_id, *counts, rate, None, None, None)
+            for chain in day.chains:
+                counts = chain.order_count, chain.fade_count, chain.excused_fade_count
+                rate = f"{chain.fade_rate:.4f}"
+                yield format_row(day, filler.filler, chain.chain_id, *counts, rate, None, None, None)
             if day.block_count or day.blocked_seconds:
                 hours = f"{(day.blocked_seconds or 0) / HOUR:.4f}"
                 yield format_row(

@@ -23,18 +23,18 @@ _CHAIN_NAMES = frozendict(
 _MAX_LEADING_NAME_LENGTH = 24
 
 
-class Table(Struct, frozen=True):
+class TextTable(Struct, frozen=True):
     header: list[str]
     rows: list[list[str]]
     align: str  # "<" or ">" for each column
 
 
-def move_long_names_last(table: Table) -> Table:
+def move_long_names_last(table: TextTable) -> TextTable:
     """Make a first column of URLs the last, so that the numbers stay within a terminal's width."""
     if all(len(row[0]) <= _MAX_LEADING_NAME_LENGTH for row in table.rows):
         return table
     header, *rows = ([*row[1:], row[0]] for row in (table.header, *table.rows))
-    return Table(header, rows, table.align[1:] + "<")
+    return TextTable(header, rows, table.align[1:] + "<")
 
 
 def format_number(number: int | None) -> str:
@@ -63,14 +63,14 @@ def format_minute(time: int) -> str:
     return format_timestamp(time)[:16]
 
 
-def build_incidents_table(incidents: Iterable[Incident | ReportedIncident]) -> Table:
+def build_incidents_table(incidents: Iterable[Incident | ReportedIncident]) -> TextTable:
     rows = [
         [
-            format_minute(each.start),
-            "still open" if each.open else format_minute(each.end),
-            format_duration(each.end - each.start),
-            format_chain(each.chain_id, "all"),
+            format_minute(incident.start),
+            "still open" if incident.open else format_minute(incident.end),
+            format_duration(incident.end - incident.start),
+            format_chain(incident.chain_id, "all"),
         ]
-        for each in incidents
+        for incident in incidents
     ]
-    return Table(["start (UTC)", "end (UTC)", "duration", "chain"], rows, "<<><")
+    return TextTable(["start (UTC)", "end (UTC)", "duration", "chain"], rows, "<<><")

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 import msgspec
 from msgspec import Struct
 
-from fadebreaker.common.errors import InvalidInputError, format_suggestion, format_validation_error
+from fadebreaker.common.errors import InvalidInputError, convert_validation_error, format_suggestion
 from fadebreaker.common.redaction import format_display_name
 from fadebreaker.services.commands import requests
 from fadebreaker.services.commands.requests import Request
@@ -48,7 +48,7 @@ def parse_request(event: Mapping[str, object]) -> Request:
         request = msgspec.convert(event, request_type)
         msgspec.json.encode(request)  # rejects text that cannot be stored, such as half a surrogate pair
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidInputError(f"{name}: {format_validation_error(error)}") from None
+        raise InvalidInputError(f"{name}: {convert_validation_error(error)}") from None
     return request
 
 

@@ -95,11 +95,11 @@ def build_report(
         _add_block(counters[period.filler], period, start, min(end, now))
 
     incidents = [
-        each
-        for each in controls.list_incidents(start)
+        incident
+        for incident in controls.list_incidents(start)
         if policy.incident_detection
-        and each.start < end
-        and (chain_id is None or each.chain_id in (None, chain_id))
+        and incident.start < end
+        and (chain_id is None or incident.chain_id in (None, chain_id))
     ]
     days = range(since - since % DAY, end, DAY)
     fleet_counters = {
@@ -114,13 +114,13 @@ def build_report(
         )
         for day in days
     }
-    has_data = any(each.coverage is not DayCoverage.NONE for each in templates.values())
+    has_data = any(day.coverage is not DayCoverage.NONE for day in templates.values())
     names = format_display_names({*counters, *filter(None, [filler])})
     fillers = [
         _build_filler_totals(name, counters[filler_id], templates, has_data)
         for filler_id, name in names.items()
     ]
-    fillers.sort(key=lambda each: (-(each.fade_count or 0), -(each.order_count or 0), each.filler))
+    fillers.sort(key=lambda totals: (-(totals.fade_count or 0), -(totals.order_count or 0), totals.filler))
     periods.sort(key=attrgetter("start", "filler"), reverse=True)
     listed_periods = periods if filler else periods[:MAX_LISTED_BLOCK_COUNT]
     fleet_days = [_build_day_totals(templates[day], fleet_counters[day]) for day in days]
@@ -135,9 +135,13 @@ def build_report(
         days=fleet_days,
         incidents=[
             ReportedIncident(
-                id=each.id, start=each.start, end=each.end, chain_id=each.chain_id, open=each.open
+                id=incident.id,
+                start=incident.start,
+                end=incident.end,
+                chain_id=incident.chain_id,
+                open=incident.open,
             )
-            for each in sorted(incidents, key=attrgetter("start"))
+            for incident in sorted(incidents, key=attrgetter("start"))
         ],
         fillers=fillers,
         block_history=[_describe_block(period, names, is_shared=bool(filler)) for period in listed_periods],
@@ -178,7 +182,11 @@ def _get_coverage(day: int, covered_spans: Sequence[Span], daily_counts: DailyCo
 
 
 def _list_incident_ids(day: int, incidents: Iterable[Incident]) -> tuple[int, ...]:
-    return tuple(each.id for each in incidents if each.start < day + DAY and (each.open or each.end >= day))
+    return tuple(
+        incident.id
+        for incident in incidents
+        if incident.start < day + DAY and (incident.open or incident.end >= day)
+    )
 
 
 def _fill_order_totals[T: OrderTotals](totals: T, order_count: int, fade_count: int, excused_count: int) -> T:

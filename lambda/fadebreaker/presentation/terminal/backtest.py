@@ -1,15 +1,19 @@
-"""Formats a backtest for the terminal."""
+"""The text that `backtest` prints."""
 
 from collections.abc import Iterator
 
 from fadebreaker.backtest.runner import BacktestResult
-from fadebreaker.cli.report_output import format_titled_table, wrap_lines
 from fadebreaker.presentation.reports import backtest_tables as tables
 from fadebreaker.presentation.reports.tables import build_incidents_table, move_long_names_last
+from fadebreaker.presentation.terminal.layout import (
+    format_titled_table,
+    join_paragraphs,
+    wrap_lines,
+)
 
 
 def format_backtest(backtest: BacktestResult, *, all_fillers: bool = False) -> str:
-    return "\n\n".join(filter(None, _iterate_paragraphs(backtest, all_fillers)))
+    return join_paragraphs(_iterate_paragraphs(backtest, all_fillers))
 
 
 def _iterate_paragraphs(backtest: BacktestResult, all_fillers: bool) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""What the command line prints for each result. This package is not in the Lambda bundle."""
