@@ -3,9 +3,12 @@
 from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
-from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.order import Order
+
+# The longest span, how far ahead an excuse reaches, and the longest `window_seconds`.
+MAX_EXCUSE_SECONDS = 14 * DAY
 
 
 class Excuse(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
@@ -19,11 +22,19 @@ class Excuse(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     reason: str = ""
     order_ids: frozenset[str] = frozenset()  # quote ids and lower-case order hashes
 
+    def is_in_force(self, since: int) -> bool:
+        """Whether it can cover a deadline from `since`. With `order_ids`, `end` is when it was added."""
+        return self.end + (MAX_EXCUSE_SECONDS if self.order_ids else 0) >= since
+
     def covers_order(self, order: Order, filler: str | None) -> bool:
+        return self.covers_fade((order.quote_id, order.order_hash), order.deadline, order.chain_id, filler)
+
+    def covers_fade(
+        self, ids: tuple[str, str], deadline: int, chain_id: int | None, filler: str | None
+    ) -> bool:
         if self.order_ids:
-            is_named = order.quote_id in self.order_ids or order.order_hash in self.order_ids
-            return is_named and self.filler in (None, filler)
-        return self.covers_span(order.deadline, order.chain_id, filler)
+            return not self.order_ids.isdisjoint(ids) and self.filler in (None, filler)
+        return self.covers_span(deadline, chain_id, filler)
 
     def covers_span(self, deadline: int, chain_id: int | None, filler: str | None) -> bool:
         return (
@@ -67,7 +78,11 @@ class FleetControls(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
 
     def list_incidents(self, since: int) -> list[Incident]:
         """Return the incidents that are in force for orders with a deadline from `since`."""
-        return [each for each in self.incidents if not each.dismissed and (each.open or each.end >= since)]
+        return [
+            incident
+            for incident in self.incidents
+            if not incident.dismissed and (incident.open or incident.end >= since)
+        ]
 
     def list_excuses(self, policy: Policy) -> list[Excuse]:
         """Return the operators' excuses, followed by the incidents that act as excuses under `policy`."""

@@ -228,3 +228,48 @@ def test_excuse_order_gives_no_warning_when_last_run_stored_no_statistics(harnes
     run_sweep(replace(harness.create_context(), stores_statistics=False))
 
     assert harness.run_command("excuse", order=orders[-1].quote_id)["unmatched_order_ids"] == []
+
+
+@pytest.mark.parametrize("lead_seconds", [30 * MINUTE, 5 * HOUR, 3 * DAY, 13 * DAY])
+@pytest.mark.parametrize("window_seconds", [DAY, 14 * DAY])
+def test_excuse_order_stays_in_force_until_later_orders_leave_window(harness, lead_seconds, window_seconds):
+    harness.policy = replace(harness.policy, window_seconds=window_seconds)
+    orders = make_orders(clean=1, faded=5, ending=NOW + lead_seconds)
+    harness.run_sweep()
+    harness.run_command("excuse", order=[order.quote_id for order in orders[1:]])
+    harness.add_orders(orders)
+    last_counted_at = NOW + lead_seconds + window_seconds - MINUTE
+
+    harness.run_command("excuse", from_="1h ago", to="now", filler="bolt", at=last_counted_at)
+
+    assert harness.decide_filler().fade_count == 0
+    assert [excuse["id"] for excuse in harness.run_command("status")["excuses"]] == [1, 2]
+
+
+def test_excuse_order_is_deleted_once_none_of_its_orders_can_count(harness):
+    harness.run_command("excuse", order="quote")
+
+    response = harness.run_command("excuse", from_="1h ago", to="now", at=NOW + 15 * DAY + 1)
+
+    assert [excuse["id"] for excuse in response["excuses"]] == [2]
+
+
+@pytest.mark.parametrize("blocked_until", [NOW - 30, NOW + HOUR])
+@pytest.mark.parametrize("scope", ["order", "chain", "span"])
+def test_excuse_names_only_owner_of_excused_fade_as_without_evidence(harness, blocked_until, scope):
+    fade = make_orders(faded=1, ending=NOW - 2 * HOUR, chain_id=10)[0]
+    harness.add_orders([fade], make_orders("bolt", faded=1, ending=NOW - 5 * HOUR))
+    for filler in ("acme", "bolt", "cove"):
+        harness.put_state(filler, level=1, blocked_until=blocked_until, window_start=blocked_until)
+    harness.run_sweep()
+    fields = {
+        "order": {"order": fade.quote_id},
+        "chain": {"from_": "6h ago", "to": "now", "chain": 10},
+        "span": {"from_": "3h ago", "to": "now"},
+    }
+
+    assert harness.run_command("excuse", **fields[scope])["without_evidence"] == ["acme"]
+
+
+def test_excuse_order_names_only_owner_as_still_blocked(harness, faded_orders):
+    assert harness.run_command("excuse", order=faded_orders[0].quote_id)["still_blocked"] == ["acme"]

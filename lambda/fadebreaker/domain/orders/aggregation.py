@@ -67,7 +67,7 @@ def build_windows(
     policy: Policy,
 ) -> FleetWindows:
     start = now - policy.window_seconds
-    excuses = [excuse for excuse in excuses if excuse.end >= start]
+    excuses = [excuse for excuse in excuses if excuse.is_in_force(start)]
     by_filler: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
     finished: list[ClassifiedOrder] = []  # in row order, which is also the order in memory
     excused: list[ClassifiedOrder] = []

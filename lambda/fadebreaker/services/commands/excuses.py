@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import format_display_names
-from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.controls import Excuse, FleetControls
+from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls
 from fadebreaker.domain.decisions.revocation import list_referenced_fades
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.domain.orders.order import compute_checksum
@@ -28,6 +27,7 @@ from fadebreaker.services.commands.responses import (
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.segments import (
     INDEX_KEY,
+    get_deadline,
     get_orders_key,
     list_buckets,
     load_order_segments,
@@ -35,11 +35,15 @@ from fadebreaker.services.history.segments import (
 from fadebreaker.services.revocation import revoke_excused_blocks
 
 MAX_EXCUSE_COUNT = 50
-MAX_EXCUSE_SECONDS = 14 * DAY  # also the longest window, so an excuse that ended earlier is dropped
 # The controls are one DynamoDB item, limited to 400 kB, and an event stores them twice.
 MAX_EXCUSES_BYTES = 100_000
 _ORDER_HASH = re.compile(r"0x[0-9a-f]{64}", re.IGNORECASE)
 _ORDER_ID = re.compile(r"[^\s,]+")
+
+
+class _FadeMatches(msgspec.Struct, frozen=True):
+    fillers: set[str]  # those with a fade that the excuse covers
+    unmatched_ids: set[str]
 
 
 def manage_excuses(
@@ -75,7 +79,9 @@ def _parse_order_excuse(request: ExcuseRequest, now: int) -> Excuse:
         raise InvalidInputError(
             "--order: give each order hash or quote id as a separate value, without commas"
         )
-    normalized_ids = (each.lower() if _ORDER_HASH.fullmatch(each) else each for each in order_ids)
+    normalized_ids = (
+        order_id.lower() if _ORDER_HASH.fullmatch(order_id) else order_id for order_id in order_ids
+    )
     return Excuse(id=0, start=now, end=now, order_ids=frozenset(normalized_ids))
 
 
@@ -101,38 +107,49 @@ def _parse_span_excuse(request: ExcuseRequest, context: AppContext, now: int) ->
     return Excuse(id=0, start=start, end=end, chain_id=request.chain_id, filler=filler)
 
 
-def _list_unmatched_order_ids(context: AppContext, order_ids: frozenset[str]) -> list[str]:
-    """Return the ids that match no fade in the last run's window or in a filler's record."""
-    store, unmatched_ids = context.store, set(order_ids)
-    if unmatched_ids and (last_run := store.get_fleet_record().last_run):
-        buckets = list_buckets(last_run.at - last_run.policy.window_seconds, last_run.at)
+def _match_fades(context: AppContext, excuse: Excuse) -> _FadeMatches | None:
+    """Match `excuse` against the fades in the last run's window and in the fillers' records.
+
+    Return None if those fades are unknown, or if the span starts before that window.
+    """
+    store, matches = context.store, _FadeMatches(set(), set(excuse.order_ids))
+    if last_run := store.get_fleet_record().last_run:
+        window_start = last_run.at - last_run.policy.window_seconds
+        buckets = list_buckets(window_start, last_run.at)
         items = store.get_fleet_record([INDEX_KEY, *map(get_orders_key, buckets)]).statistics
-        if INDEX_KEY not in items:  # the last run was by a release without statistics
-            return []
-        for bucket in buckets:
-            for segment in load_order_segments(store, bucket, items)[0]:
-                unmatched_ids.difference_update(*segment.fade_ids.values())
-    if not unmatched_ids:
-        return []
+        if INDEX_KEY not in items or (not excuse.order_ids and excuse.start < window_start):
+            return None
+        for segment in [*load_order_segments(store, bucket, items)[0] for bucket in buckets]:
+            for index, fade_ids in segment.fade_ids.items():
+                filler, chain_id = segment.groups[segment.group_indexes[index]]
+                deadline = get_deadline(segment.bucket, segment.keys[index])
+                if excuse.covers_fade(fade_ids, deadline, chain_id, filler):
+                    matches.fillers.add(filler)
+                    matches.unmatched_ids.difference_update(fade_ids)
+    elif not excuse.order_ids:
+        return None
     # A block's fades can be older than the window or, in live mode, newer than the last run.
-    checksums = {
-        checksum
-        for record in store.list_records().values()
-        for fade in list_referenced_fades(record.state, record.revocable_blocks)
-        for checksum in (fade.quote_id_checksum, fade.order_hash_checksum)
-    }
-    return sorted(order_id for order_id in unmatched_ids if compute_checksum(order_id) not in checksums)
+    ids_by_checksum = {compute_checksum(order_id): order_id for order_id in matches.unmatched_ids}
+    for filler, record in store.list_records().items() if ids_by_checksum else ():
+        for fade in list_referenced_fades(record.state, record.revocable_blocks):
+            for checksum in ids_by_checksum.keys() & {fade.quote_id_checksum, fade.order_hash_checksum}:
+                matches.fillers.add(filler)
+                matches.unmatched_ids.discard(ids_by_checksum[checksum])
+    return matches
 
 
 def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedResponse:
     now = context.clock()
     excuse = _parse_order_excuse(request, now) if request.order else _parse_span_excuse(request, context, now)
+    window_seconds = context.get_policy(context.store.get_fleet_record()).window_seconds
 
     def append_excuse(controls: FleetControls, event: AuditEvent) -> FleetControls:
-        excuses = (
-            *(each for each in controls.excuses if each.end >= event.at - MAX_EXCUSE_SECONDS),
-            replace(excuse, id=controls.version, reason=event.reason),
-        )
+        retained = [
+            stored
+            for stored in controls.excuses
+            if stored.end >= event.at - MAX_EXCUSE_SECONDS or stored.is_in_force(event.at - window_seconds)
+        ]
+        excuses = (*retained, replace(excuse, id=controls.version, reason=event.reason))
         advice = "withdraw some, or replace them with one span"
         if len(excuses) > MAX_EXCUSE_COUNT:
             raise InvalidInputError(f"excuse: the limit of {MAX_EXCUSE_COUNT} excuses is reached; {advice}")
@@ -144,9 +161,9 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
 
     controls, now = update_controls(context, request, EventType.EXCUSE, append_excuse)
     # The revocation deletes the references to a revoked block's fades, and must not depend on this lookup.
-    unmatched_order_ids: list[str] = []
+    matches = None
     with suppress(ServiceUnavailableError):
-        unmatched_order_ids = _list_unmatched_order_ids(context, excuse.order_ids)
+        matches = _match_fades(context, excuse)
     try:
         result = revoke_excused_blocks(
             context, controls, now, write=request.changes_state, by=get_actor(context, request)
@@ -157,6 +174,12 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
         raise ServiceUnavailableError(
             f"excuse {controls.version} was stored, but revocation failed; the next run retries it: {error}"
         ) from error
+    still_blocked, without_evidence = result.still_blocked, result.without_evidence
+    owners = matches.fillers if matches else set()
+    if matches or excuse.order_ids:
+        without_evidence = [filler for filler in without_evidence if filler in owners]
+    if excuse.order_ids:
+        still_blocked = [filler for filler in still_blocked if filler in owners]
     names = format_display_names(
         [
             *result.still_blocked,
@@ -178,9 +201,9 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
             for event in result.events
             if event.filler and event.before and event.after
         ],
-        still_blocked=[names[filler] for filler in result.still_blocked],
-        without_evidence=[names[filler] for filler in result.without_evidence],
-        unmatched_order_ids=unmatched_order_ids,
+        still_blocked=[names[filler] for filler in still_blocked],
+        without_evidence=[names[filler] for filler in without_evidence],
+        unmatched_order_ids=sorted(matches.unmatched_ids) if matches else [],
         dry_run=request.dry_run,
     )
 
@@ -191,7 +214,8 @@ def _withdraw_excuse(request: ExcuseRequest, excuse_id: int, context: AppContext
             controls,
             excuses=tuple(excuse for excuse in controls.excuses if excuse.id != excuse_id),
             incidents=tuple(
-                replace(each, dismissed=True) if each.id == excuse_id else each for each in controls.incidents
+                replace(incident, dismissed=True) if incident.id == excuse_id else incident
+                for incident in controls.incidents
             ),
         )
         if new_controls == controls:

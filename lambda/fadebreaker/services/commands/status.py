@@ -62,7 +62,11 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
         fillers=[filler for filler in fillers if filler.blocked_until or not request.blocked],
         counts=last_run.counts if last_run else None,
         health=last_run.health if last_run else None,
-        excuses=[ExcuseSummary.from_excuse(each) for each in controls.excuses if each.end >= window_start],
+        excuses=[
+            ExcuseSummary.from_excuse(excuse)
+            for excuse in controls.excuses
+            if excuse.is_in_force(window_start)
+        ],
         incidents=[each for each in controls.list_incidents(window_start) if each.detected_at <= until],
         revocations=_summarize_revocations(get_revocations()),
         warnings=[*warnings, *list_invalid_records(records, now)],
