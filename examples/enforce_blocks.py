@@ -47,7 +47,11 @@ class BlockList:
             now = self._clock()
             oldest_valid = now - self._cache_seconds
             # A set, because DynamoDB rejects a batch that repeats a key.
-            stale_ids = {each for each in filler_ids if self._read_at.get(each, oldest_valid) <= oldest_valid}
+            stale_ids = {
+                filler_id
+                for filler_id in filler_ids
+                if self._read_at.get(filler_id, oldest_valid) <= oldest_valid
+            }
             # Set before the read, so that an outage delays one quote in each `cache_seconds`, and not all.
             self._read_at |= dict.fromkeys(stale_ids, now)
             try:
@@ -56,13 +60,13 @@ class BlockList:
             except BotoCoreError, ClientError:
                 logger.exception("Cannot read table %s; using the blocks last read", self._table_name)
             # A block ends without a write, so compare with the clock on every call.
-            return [each for each in filler_ids if self._blocked_until.get(each, 0) <= now]
+            return [filler_id for filler_id in filler_ids if self._blocked_until.get(filler_id, 0) <= now]
 
     def _read_batch(self, pending_ids: set[str]) -> Iterator[tuple[str, int]]:
         for delay_seconds in RETRY_DELAYS_SECONDS:
             time.sleep(delay_seconds)
             request = {
-                "Keys": [{"hash": {"S": each}} for each in pending_ids],
+                "Keys": [{"hash": {"S": filler_id}} for filler_id in pending_ids],
                 "ProjectionExpression": "#hash, blockUntilTimestamp",
                 "ExpressionAttributeNames": {"#hash": "hash"},  # a reserved word
             }

@@ -6,6 +6,7 @@ table.run_resolver(order_service, now)        # one run of the cron
 """
 
 import uuid
+from operator import itemgetter
 
 from boto3.dynamodb.types import TypeSerializer
 
@@ -14,6 +15,7 @@ from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.orders.order import DUTCH_V3
 
 MAX_RESOLUTION_ATTEMPTS = 18
+MAX_RESOLVED_ROW_COUNT = 1000  # per run, oldest first
 _SERIALIZER = TypeSerializer()
 
 
@@ -84,9 +86,9 @@ class PostedOrdersTable:
         self.update_row(order_hash, outcome=outcome, pending=None, **attributes)
 
     def run_resolver(self, order_service, now):
-        for order_hash, row in list(self.rows.items()):
-            if "pending" not in row or row["deadline"] >= now:
-                continue
+        due_rows = [row for row in self.rows.values() if "pending" in row and row["deadline"] < now]
+        for row in sorted(due_rows, key=itemgetter("deadline"))[:MAX_RESOLVED_ROW_COUNT]:
+            order_hash = row["orderHash"]
             entry = order_service.get_entry(order_hash) or {}
             attempt_count = row.get("resolutionAttempts", 0) + 1
             if (status := entry.get("orderStatus", "open")) != "open":
