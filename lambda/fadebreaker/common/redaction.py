@@ -1,4 +1,4 @@
-"""Showing a filler's id, which is usually a URL and may hold credentials.
+"""Removes credentials from filler ids, which are usually URLs, and from free text.
 
 Every pattern is anchored or starts only at a delimiter, so redaction takes linear time.
 """
@@ -8,6 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import sha256
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from fadebreaker.common.key_detection import is_probable_key
 
@@ -39,7 +42,29 @@ _BASE64_SEGMENTS = re.compile(rf"(?<=/){_BASE64_SEGMENT}(?:/{{1,2}}{_BASE64_SEGM
 _TOKEN = re.compile(r"[\w+%-]++(?:=++(?![\w~]))?", re.ASCII)
 _URL_DELIMITER = re.compile(r"[/.:;&=]")
 _URL_IN_TEXT = re.compile(
-    r"://|\w\.[a-z]{2,63}(?::\d{1,5})?[/?#;&]|:[^:@]{1,200}@|\w\.\w[\w-]{0,62}\.[a-z]{2}", re.I
+    r"""
+      ://
+    | :[^:@]{1,200}@                                  # a password
+    | \w\.\w[\w-]{0,62}\.[a-z]{2}                     # a domain with three labels
+    | (?: \w\.[a-z]{2,63} | \d(?:\.\d{1,3}){3} | :[0-9a-f]{1,4}\] ) (?::\d{1,5})? [/?\#;&]
+    | (?<![\w-]) [a-z][\w-]*+ :\d{1,5} [/?\#]         # a single label with a port
+    | [?\#] [^?\#=]*+ = | / [^/?]*+ \?                # a query, after any host
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_ARN = re.compile(r"arn:aws[\w+=,.@/:*-]++")
+_ADDRESS_OR_HASH = r"0x[0-9a-f]{40}"
+_PATH_SEGMENT = re.compile(rf"(?<=/)(?!{_ADDRESS_OR_HASH})[\w+%-]++", re.ASCII | re.IGNORECASE)
+# "token" also means an asset, so a symbol such as USDC, or an address, is not a credential.
+_NAMED_CREDENTIAL = re.compile(
+    rf"""
+    (   (?:key|token|secret|passw(?:or)?d|auth|signature) ["']?
+        (?: (?:=|%3D) ["']? | :\ ?["']? (?=[a-z_-]{{0,64}}\d) )
+      | \b(?:bearer|authorization:\ basic)\ (?=\S{{0,64}}[\d=])
+    )
+    (?!{_ADDRESS_OR_HASH}\b|~[0-9a-f]{{8}}) [^\s"',;&)]{{6,}}
+    """,
+    re.VERBOSE | re.IGNORECASE,
 )
 
 
@@ -81,14 +106,26 @@ def _remove_user(url: str) -> str:
     return _OTHER_USER.sub("", url)
 
 
+@lru_cache(maxsize=4096)
 def redact_urls(text: str) -> str:
-    """Replace each URL in free text, such as a command's reason, with its display name."""
+    """Replace each URL in free text with its display name, and mask values such as `apikey=...`."""
+    return _NAMED_CREDENTIAL.sub(r"\1***", re.sub(r"[^\s(<\"'`]\S*", _redact_word, text))
 
-    def redact_word(match: re.Match[str]) -> str:
-        url = match[0].rstrip(".,;:!?)]>\"'`")
-        return format_display_name(url) + match[0][len(url) :] if _URL_IN_TEXT.search(url) else match[0]
 
-    return re.sub(r"[^\s(<\"'`]\S*", redact_word, text)
+def _redact_word(match: re.Match[str]) -> str:
+    word = match[0].rstrip(".,;:!?)]>\"'`")
+    if word.isalnum() or _ARN.fullmatch(word):
+        return match[0]
+    if _URL_IN_TEXT.search(word):
+        return format_display_name(word) + match[0][len(word) :]
+    # "host/path" cannot be distinguished from "and/or", so only a segment that looks generated is masked.
+    return _PATH_SEGMENT.sub(lambda segment: "***" if is_probable_key(segment[0]) else segment[0], match[0])
+
+
+def redact_fields(struct: Struct, *field_names: str) -> None:
+    """For `__post_init__`, which also runs on decoding: free text is then redacted in every output."""
+    for name in field_names:
+        force_setattr(struct, name, redact_urls(getattr(struct, name)))
 
 
 def format_display_names(fillers: Iterable[str]) -> dict[str, str]:

@@ -113,3 +113,64 @@ def test_redact_urls_changes_only_urls():
         f"why? order {order_hash} failed at ({format_display_name(url)}), see rfq.example~"
     )
     assert "hunter2" not in redacted
+
+
+HOSTS = ["10.0.0.5:8545", "10.0.0.5", "[2001:db8::1]:8080", "filler-svc:8080", "localhost", "rpc", "rfq.example"]
+URL_SUFFIXES = ["/quote?apikey={}", "?token={}", "?k={}&chain=1", "/q?{}", "#access_token={}", "/q;key={}"]
+
+
+@pytest.mark.parametrize("sentence", ["{} is down", "see ({}), please", 'url="{}".', "[log]({})"])
+@pytest.mark.parametrize("host", HOSTS)
+def test_redact_urls_removes_credentials_of_url_without_scheme(sentence, host):
+    urls = [host + suffix.format("SECRET") for suffix in URL_SUFFIXES]
+    for url in [*urls, f"bot:SECRET@{host}", f"{host}/v2/{HEX_KEY}", f"{host}/{HEX_KEY}/quote"]:
+        redacted = names.redact_urls(sentence.format(url))
+
+        assert "SECRET" not in redacted
+        assert HEX_KEY[:8] not in redacted
+        assert host in redacted
+        assert names.redact_urls(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rotated apikey=hunter2 today",
+        "PASSWORD='hunter2'",
+        "sent x-api-key: hunter2",
+        'body {"apiKey": "hunter2"}',
+        "Authorization: Bearer hunter2.a-b",
+        "https%3A%2F%2Frpc%2Fquote%3Ftoken%3Dhunter2",
+        "GET /quote?k=hunter2 failed",
+    ],
+)
+def test_redact_urls_removes_named_credential(text):
+    redacted = names.redact_urls(text)
+
+    assert "hunter2" not in redacted
+    assert names.redact_urls(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "is it down? yes, 14:05/14:20; faded 3/4 (75%), i.e. too many",
+        "what?no idea, ask #on-call or alice@example.com",
+        "see acme/quoter#123 and INC-2041/OPS-77, and/or v1.2.3",
+        "wstETH/USDC and cbBTC/WETH on chain=42161, token=USDC, level=2",
+        f"token: 0x{HEX_KEY}01234567, token=0x{HEX_KEY}01234567",
+        f"order/0x{HEX_KEY * 2} and quote 123e4567-e89b-12d3-a456-426614174000",
+        "the key: rotation failed; bypass=enabled; bearer of bad news",
+        "10.0.0.5:8545/quote and filler-svc:8080 are down",
+        "arn:aws:sts::123456789012:assumed-role/AWSReservedSSO_Admin_9f86d081884c7d65/alice@example.com",
+        "faded 4 of 10: (4 + 1) / (10 + 20) = 16.7%, over 12%; blocked for 15 min",
+        "节点故障，请稍后再试?",  # noqa: RUF001
+    ],
+)
+def test_redact_urls_preserves_prose(text):
+    assert names.redact_urls(text) == text
+
+
+@pytest.mark.parametrize("unit", ["a", "?", "a?", "a/", "1.", "a-", "key", "key ", "#a", "a:1"])
+def test_redact_urls_terminates_on_input_that_is_infeasible_in_quadratic_time(unit):
+    assert names.redact_urls("note " + unit * 100_000).startswith("note ")
