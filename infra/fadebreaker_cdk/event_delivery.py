@@ -22,7 +22,7 @@ from fadebreaker_cdk.live_queue import MAX_QUEUE_RETENTION_DAYS, create_queue
 _BATCHING_WINDOW_SECONDS = 20  # collects the transactions of one run into one message
 _BATCH_SIZE = 1000
 _MAX_RECORD_AGE_HOURS = 6  # the stream keeps a record for 24, which leaves time to replay it
-_STREAM_ACTIONS = ("DescribeStream", "GetRecords", "GetShardIterator", "ListStreams")
+_STREAM_ACTIONS = ("DescribeStream", "GetRecords", "GetShardIterator")
 
 
 class EventDelivery(Construct):
@@ -89,6 +89,7 @@ class EventDelivery(Construct):
             statements=statements,
             environment=self._environment,
         )
+        function.allow_all_resources(["dynamodb:ListStreams"], "ListStreams accepts no resource ARN.")
         fleet_log_inserts = {
             "eventName": ["INSERT"],
             "dynamodb": {"Keys": {"pk": {"S": [FLEET_LOG_PARTITION_KEY]}}},

@@ -138,9 +138,6 @@ def test_blocks_reach_bus_once_each_and_slack_in_one_message(deployment):
 
 def test_command_event_keeps_its_id_when_batch_is_retried(deployment, run_command):
     records = run_command("stop", "--reason", "<!channel> upgrade")
-    deployment.proxy.denied_actions.add("events:PutEvents")
-    assert deployment.publisher.invoke(records).failed
-    deployment.proxy.denied_actions.clear()
 
     for _ in range(2):
         assert deployment.publisher.invoke(records).result == {"published": 1}
@@ -150,6 +147,18 @@ def test_command_event_keeps_its_id_when_batch_is_retried(deployment, run_comman
     assert (first["event"], first["reason"]) == ("stop", "<!channel> upgrade")
     deployment.slack_function.invoke({"Records": [{"Sns": deployment.read_topic()[0]}]})
     assert deployment.slack.payloads[-1]["blocks"][1]["text"]["text"].endswith("&lt;!channel&gt; upgrade")
+
+
+def test_eventbridge_failure_becomes_replayable_dead_letter(deployment, run_command, moto_url):
+    records = run_command("block", "dune.example", "--for", "1h")
+    deployment.proxy.denied_actions.add("events:PutEvents")
+
+    assert deployment.publisher.invoke(records).result == {"published": 0}
+
+    assert [message["Subject"] for message in deployment.read_topic()] == ["fadebreaker-notified: 1 block"]
+    (dead_letter,) = deployment.read_dead_letters()
+    create_client("events", moto_url).put_events(Entries=dead_letter["Entries"])
+    assert [event["detail"]["filler"] for event in deployment.read_bus()] == ["https://dune.example/quote"]
 
 
 def test_topic_failure_becomes_dead_letter_and_does_not_block_stream(deployment, run_command):

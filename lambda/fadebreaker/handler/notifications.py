@@ -1,8 +1,8 @@
 """The Lambda entry points that deliver stored events. They run apart from the sweep, and cannot delay it."""
 
 import os
-from collections.abc import Iterator
 from functools import cache
+from itertools import batched
 from typing import Any
 
 import msgspec
@@ -10,10 +10,9 @@ import msgspec
 from fadebreaker.adapters.aws.clients import (
     build_client_config,
     create_session,
-    translate_aws_errors,
-)
+    translate_aws_errors)
 from fadebreaker.adapters.publishers.event_schema import PublishedEvent, build_published_event
-from fadebreaker.adapters.publishers.eventbridge import put_events
+from fadebreaker.adapters.publishers.eventbridge import MAX_ENTRIES_PER_REQUEST, put_events
 from fadebreaker.adapters.publishers.logs import logger
 from fadebreaker.adapters.publishers.notification_text import Notification, build_notification
 from fadebreaker.adapters.publishers.slack import post_to_slack
@@ -26,14 +25,26 @@ from fadebreaker.config.notifications import (
 )
 
 
+type DeadLetter = dict[str, object]  # always has "error"
+
+
 def stream_handler(event: dict[str, Any], context: object) -> dict[str, int]:
-    """Handle records of the operations table's stream. If this raises, Lambda sends them all again."""
+    """Handle records of the operations table's stream.
+
+    A failed delivery becomes a dead letter. Raising would make Lambda repeat the batch on every channel,
+    and delay all later events.
+    """
     settings = _get_settings()
-    events = list(_decode_records(event["Records"], settings))
-    put_events(_get_client("events"), settings.event_bus, events)
+    events, dead_letters = _decode_records(event["Records"], settings.deployment)
     if settings.topic_arn and (notification := build_notification(events)):
-        _publish_notification(notification, settings)
-    return {"published": len(events)}
+        dead_letters += _publish_notification(notification, settings.topic_arn)
+    failed_entries = put_events(_get_client("events"), settings.event_bus, events)
+    for error_message, entries in failed_entries.items():
+        for batch in batched(entries, MAX_ENTRIES_PER_REQUEST, strict=False):  # one request replays each
+            dead_letters.append({"error": error_message, "Entries": batch})
+    for dead_letter in dead_letters:
+        _send_dead_letter(dead_letter, settings.dead_letter_queue_url)
+    return {"published": len(events) - sum(map(len, failed_entries.values()))}
 
 
 def slack_handler(event: dict[str, Any], context: object) -> None:
@@ -49,8 +60,10 @@ def slack_handler(event: dict[str, Any], context: object) -> None:
 
 
 def _decode_records(
-    records: list[dict[str, Any]], settings: NotificationSettings
-) -> Iterator[PublishedEvent]:
+    records: list[dict[str, Any]], deployment: str
+) -> tuple[list[PublishedEvent], list[DeadLetter]]:
+    events: list[PublishedEvent] = []
+    dead_letters: list[DeadLetter] = []
     for record in records:
         keys = record["dynamodb"]["Keys"]
         # The event source mapping has the same filter, but records that an operator replays do not pass it.
@@ -58,28 +71,28 @@ def _decode_records(
             continue
         sort_key, body = keys["sk"]["S"], record["dynamodb"]["NewImage"].get("body", {}).get("S", "")
         if audit_event := decode_event(body):
-            yield build_published_event(audit_event, sort_key, settings.deployment)
-        else:
-            # A retry cannot succeed, and would delay every later event. The body may hold a credential.
-            _send_dead_letter({"error": "the stored event cannot be decoded", "sk": sort_key}, settings)
+            events.append(build_published_event(audit_event, sort_key, deployment))
+        else:  # without `body`, which may hold a credential
+            dead_letters.append({"error": "the stored event cannot be decoded", "sk": sort_key})
+    return events, dead_letters
 
 
-def _publish_notification(notification: Notification, settings: NotificationSettings) -> None:
+def _publish_notification(notification: Notification, topic_arn: str) -> list[DeadLetter]:
     try:
         with translate_aws_errors("the notification topic"):
             _get_client("sns").publish(
-                TopicArn=settings.topic_arn, Subject=notification.subject, Message=notification.body
+                TopicArn=topic_arn, Subject=notification.subject, Message=notification.body
             )
     except ServiceUnavailableError as error:
-        # Raising would publish the batch to EventBridge again, and delay every later event.
-        _send_dead_letter({"error": str(error), **msgspec.structs.asdict(notification)}, settings)
+        return [{"error": str(error), **msgspec.structs.asdict(notification)}]
+    return []
 
 
-def _send_dead_letter(document: dict[str, str], settings: NotificationSettings) -> None:
-    logger.error("delivery failed", cause=document["error"])
+def _send_dead_letter(dead_letter: DeadLetter, queue_url: str) -> None:
+    logger.error("delivery failed", cause=dead_letter["error"])
     with translate_aws_errors("the dead-letter queue"):
         _get_client("sqs").send_message(
-            QueueUrl=settings.dead_letter_queue_url, MessageBody=msgspec.json.encode(document).decode()
+            QueueUrl=queue_url, MessageBody=msgspec.json.encode(dead_letter).decode()
         )
 
 

@@ -84,7 +84,7 @@ def test_incident_and_revocation_events_match_schema():
     harness.run_sweep(NOW + 600)
 
     stored = harness.store.list_events(None, limit=100)
-    events = {each.event: build_published_event(each, "key", "fadebreaker-prod") for each in stored}
+    events = {event.event: build_published_event(event, "key", "fadebreaker-prod") for event in stored}
 
     for event in events.values():
         validate(msgspec.json.decode(msgspec.json.encode(event)), SCHEMA)
@@ -185,3 +185,16 @@ def test_user_text_stays_text_within_sns_and_slack_limits(rows):
     for block in payload["blocks"]:
         assert block["text"]["type"] == "plain_text"
         assert 1 <= len(block["text"]["text"]) <= 3000
+
+
+@pytest.mark.parametrize("character", ["x", "&", '"', "é", "🔥"])
+@pytest.mark.parametrize("event_count", [2, 15, 40])
+def test_slack_payload_lists_every_line_within_message_limit(character, event_count):
+    events = [make_event(filler=f"filler-{index}", reason=character * 900) for index in range(event_count)]
+
+    payload = build_slack_payload(build_notification(events))
+
+    lines = [block["text"]["text"] for block in payload["blocks"][1:]]
+    assert len(json.dumps(payload)) < 12_000
+    assert all(f"filler-{index} was blocked" in line for index, line in enumerate(lines[:MAX_LISTED_EVENTS]))
+    assert len(lines) == min(event_count, MAX_LISTED_EVENTS + 1)
