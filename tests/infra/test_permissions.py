@@ -118,6 +118,13 @@ def test_notification_functions_cannot_read_tables_and_only_slack_reads_its_secr
     assert "events" not in list_services(template, "Sweep")
 
 
+def test_list_streams_is_granted_on_all_resources(stack):
+    """The action has no resource type in IAM's service authorization reference."""
+    grants = stack("everything").list_grants("Events")
+
+    assert [resource for action, resource in grants if action == "dynamodb:ListStreams"] == ["*"]
+
+
 @pytest.mark.parametrize(
     ("who", "may_encrypt"),
     [

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.common.redaction import redact_fields
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.order import Order
@@ -21,6 +22,9 @@ class Excuse(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     filler: str | None = None
     reason: str = ""
     order_ids: frozenset[str] = frozenset()  # quote ids and lower-case order hashes
+
+    def __post_init__(self) -> None:
+        redact_fields(self, "reason")
 
     def is_in_force(self, since: int) -> bool:
         """Whether it can cover a deadline from `since`. With `order_ids`, `end` is when it was added."""
@@ -67,6 +71,9 @@ class Stop(Struct, frozen=True, kw_only=True):
     at: int
     by: str
     reason: str
+
+    def __post_init__(self) -> None:
+        redact_fields(self, "by", "reason")
 
 
 class FleetControls(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.common.redaction import redact_fields
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.domain.decisions.policy import Policy
@@ -74,3 +75,6 @@ class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     incident: Incident | None = None
     cause: RevocationCause | None = None
     revoked_blocks: tuple[int, ...] = ()  # `at` of each block or extension event that this one revokes
+
+    def __post_init__(self) -> None:
+        redact_fields(self, "by", "reason")

@@ -7,10 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fadebreaker.adapters.aws.clients import (
-    build_client_config,
-    create_session,
-    translate_aws_errors)
+from fadebreaker.adapters.aws.clients import build_client_config, create_session, translate_aws_errors
 from fadebreaker.adapters.publishers.event_schema import PublishedEvent, build_published_event
 from fadebreaker.adapters.publishers.eventbridge import MAX_ENTRIES_PER_REQUEST, put_events
 from fadebreaker.adapters.publishers.logs import logger
@@ -23,7 +20,6 @@ from fadebreaker.config.notifications import (
     FLEET_LOG_PARTITION_KEY,
     NotificationSettings,
 )
-
 
 type DeadLetter = dict[str, object]  # always has "error"
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.common.redaction import redact_fields
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.block_spans import BlockSpans, apply_window_reset
 from fadebreaker.domain.decisions.policy import Policy
@@ -28,6 +29,9 @@ class FillerRecord(Struct, frozen=True, kw_only=True):
     converted: tuple[str, ...] = ()  # times that were stored in a unit smaller than seconds
     unreadable: tuple[str, ...] = ()  # attributes that were read as 0
     version_token: object = None  # opaque; a write is conditional on it
+
+    def __post_init__(self) -> None:
+        redact_fields(self, "note")
 
     @property
     def block_spans(self) -> BlockSpans:

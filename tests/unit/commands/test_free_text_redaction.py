@@ -46,7 +46,7 @@ def replace_stored_text(path, old_text, new_text):
         for (table,) in connection.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
             for _, column, *_ in connection.execute(f"PRAGMA table_info({table})").fetchall():
                 connection.execute(
-                    f"UPDATE {table} SET [{column}] = replace([{column}], ?, ?) WHERE typeof([{column}]) = 'text'",  # noqa: E501, S608
+                    f"UPDATE {table} SET [{column}] = replace([{column}], ?, ?) WHERE typeof([{column}]) = 'text'",  # noqa: E501
                     (old_text, new_text),
                 )
 

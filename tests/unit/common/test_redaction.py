@@ -115,7 +115,15 @@ def test_redact_urls_changes_only_urls():
     assert "hunter2" not in redacted
 
 
-HOSTS = ["10.0.0.5:8545", "10.0.0.5", "[2001:db8::1]:8080", "filler-svc:8080", "localhost", "rpc", "rfq.example"]
+HOSTS = [
+    "10.0.0.5:8545",
+    "10.0.0.5",
+    "[2001:db8::1]:8080",
+    "filler-svc:8080",
+    "localhost",
+    "rpc",
+    "rfq.example",
+]
 URL_SUFFIXES = ["/quote?apikey={}", "?token={}", "?k={}&chain=1", "/q?{}", "#access_token={}", "/q;key={}"]
 
 

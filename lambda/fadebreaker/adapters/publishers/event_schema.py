@@ -104,9 +104,10 @@ def truncate_text(text: str, max_length: int) -> str:
 
 
 def _redact_text(text: str, filler: str | None) -> str:
+    """`AuditEvent` has redacted the URLs in `text`, but `filler` may have another form."""
     if filler:
         text = text.replace(filler, format_display_name(filler))
-    return truncate_text(redact_urls(text), MAX_TEXT_LENGTH)
+    return truncate_text(text, MAX_TEXT_LENGTH)
 
 
 def _convert_state(state: FillerState) -> PublishedState:

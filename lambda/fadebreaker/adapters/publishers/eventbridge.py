@@ -4,10 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import islice
-lazy from mypy_boto3_events import EventBridgeClient
-lazy from mypy_boto3_events.type_defs import PutEventsRequestEntryTypeDef as Entry
 
 import msgspec
+lazy from mypy_boto3_events import EventBridgeClient
+lazy from mypy_boto3_events.type_defs import PutEventsRequestEntryTypeDef as Entry
 
 from fadebreaker.adapters.aws.clients import translate_aws_errors
 from fadebreaker.adapters.publishers.event_schema import PublishedEvent

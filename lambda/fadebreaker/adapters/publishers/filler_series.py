@@ -24,7 +24,8 @@ def select_filler_points(fillers: Sequence[FillerReport], charted_fillers: int |
         return [point for filler in evaluated[:charted_fillers] for point in _iterate_points(filler)]
     # The chronic rate changes slowly. Ranking by it keeps the selection, and so the hourly charge, stable.
     flagged = sorted(
-        filter(is_flagged, evaluated), key=lambda filler: (not filler.blocked_until, -(filler.chronic_rate or 0))
+        filter(is_flagged, evaluated),
+        key=lambda filler: (not filler.blocked_until, -(filler.chronic_rate or 0)),
     )
     points = dict.fromkeys(map(_get_main_point, flagged))
     points |= dict.fromkeys(

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
-from fadebreaker.common.redaction import redact_urls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.probation import (
     compute_block_duration,
@@ -147,7 +146,7 @@ def _build_block_events(events: list[AuditEvent], revocations: Sequence[AuditEve
             at=event.at,
             event=event.event,
             by=event.by if event.by in (SWEEP_ACTOR, LIVE_ACTOR) else "operator",
-            reason=redact_urls(event.reason),
+            reason=event.reason,
             before=StateSummary.from_state(event.before),
             after=StateSummary.from_state(event.after),
             details=event.details,

@@ -6,7 +6,6 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fadebreaker.common.formatting import format_duration
-from fadebreaker.common.redaction import redact_urls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.state import FillerState, normalize_state
 from fadebreaker.domain.decisions.transitions import Action
@@ -46,7 +45,7 @@ def get_stored_decision(
 ) -> FillerDecision:
     """Return a record as it applies at `now`. It keeps its scores only if the last run evaluated it."""
     state = normalize_state(record.state, now, policy, fleet_record.controls.fleet_reset_at)
-    details, note = record.details, record.note and redact_urls(record.note)
+    details, note = record.details, record.note
     if details and fleet_record.last_run and details.at < fleet_record.last_run.at:
         details = None
     if 0 < state.blocked_until <= now:

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
-from fadebreaker.common.redaction import format_display_names, redact_urls
+from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.state import FillerState
@@ -93,7 +93,7 @@ def _build_entry(event: AuditEvent, name: str | None, history: Sequence[AuditEve
         event=event.event,
         filler=name,
         by=event.by,
-        reason=redact_urls(event.reason),
+        reason=event.reason,
         before=_summarize_state(event.before, event.controls_before),
         after=_summarize_state(event.after, event.controls_after),
         faded_orders=[

@@ -5,7 +5,7 @@ from itertools import batched
 
 from msgspec.structs import replace
 
-from fadebreaker.common.redaction import escape_control_characters, redact_urls
+from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.state import FillerState
@@ -28,7 +28,7 @@ def get_actor(context: AppContext, request: Request) -> str:
 
 
 def _create_event(context: AppContext, request: Request, event_type: EventType) -> AuditEvent:
-    reason = escape_control_characters(redact_urls(request.reason)) or "no reason given"
+    reason = escape_control_characters(request.reason) or "no reason given"
     return AuditEvent(at=context.clock(), event=event_type, by=get_actor(context, request), reason=reason)
 
 

@@ -62,8 +62,8 @@ class ExcuseSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
             end=excuse.end,
             chain_id=excuse.chain_id,
             filler=excuse.filler and format_display_name(excuse.filler),
-            order_ids=sorted(excuse.order_ids),
-            reason=redact_urls(excuse.reason),
+            order_ids=sorted(map(redact_urls, excuse.order_ids)),
+            reason=excuse.reason,
         )
 
     @classmethod

@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from msgspec.structs import replace
-
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.formatting import format_duration
-from fadebreaker.common.redaction import format_display_names, redact_urls
+from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.services.audit_text import list_health_warnings
@@ -55,7 +53,7 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
         policy=policy.name,
         dry_run=context.is_dry_run_stack,
         stopped=controls.stop is not None,
-        stop=controls.stop and replace(controls.stop, reason=redact_urls(controls.stop.reason)),
+        stop=controls.stop,
         last_run=last_run.at if last_run else None,
         last_run_age=now - last_run.at if last_run else None,
         data_age=now - last_run.health.loaded_through if last_run else None,
@@ -77,9 +75,7 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
 def _summarize_revocations(events: list[AuditEvent]) -> list[RevocationSummary]:
     names = format_display_names(event.filler for event in events if event.filler)
     return [
-        RevocationSummary(
-            at=event.at, filler=names[event.filler], cause=event.cause, reason=redact_urls(event.reason)
-        )
+        RevocationSummary(at=event.at, filler=names[event.filler], cause=event.cause, reason=event.reason)
         for event in events
         if event.filler
     ]

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from fadebreaker.common.redaction import redact_fields
 from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.events import LIVE_ACTOR, AuditEvent, EventType, RevocationCause
@@ -40,6 +41,9 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     filler: str
     cause: Cause
     detail: str = ""
+
+    def __post_init__(self) -> None:
+        redact_fields(self, "detail")
 
 
 class BlockPair(Struct, frozen=True, kw_only=True):

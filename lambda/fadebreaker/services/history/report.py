@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from fadebreaker.common.formatting import format_timestamp
-from fadebreaker.common.redaction import format_display_names, redact_urls
+from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import Incident
 from fadebreaker.domain.events import EventType
@@ -230,7 +230,7 @@ def _describe_block(period: BlockPeriod, names: Mapping[str, str], *, is_shared:
         manual=period.is_manual,
         revoked=period.is_revoked,
         ended_manually=period.is_ended_manually,
-        reason="" if is_shared and period.is_manual else redact_urls(period.reason),
+        reason="" if is_shared and period.is_manual else period.reason,
     )
 
 
