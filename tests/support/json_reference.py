@@ -1,6 +1,7 @@
-"""Generates the tables of docs/reference/json-output.md: `python -m tests.support.json_reference`.
+"""Generates docs/reference/json-output.md: `python -m tests.support.json_reference`.
 
-Names and types come from the structs. Descriptions are written in the page, and are kept.
+Names and types come from the structs. Descriptions are written in the page, and are kept. A field that is
+described under "Common fields" is only named in each object, unless that object has its own description.
 """
 
 import re
@@ -9,80 +10,129 @@ from enum import Enum
 from types import NoneType
 from typing import Annotated, Literal, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
-from msgspec import Struct
+from msgspec import Struct, defstruct
 from msgspec.structs import fields
 
+from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.presentation.terminal.simulation import SimulationSummary
 from fadebreaker.services.commands.registry import COMMANDS
+from fadebreaker.services.doctor import PreflightReport
+from fadebreaker.services.extract import ExtractSummary
 from fadebreaker.services.sweep.report import RunReport
 from tests.support.environment import ROOT
 
 PAGE = ROOT / "docs/reference/json-output.md"
-_MARKER = (
-    "<!-- Generated from here by `python -m tests.support.json_reference`. Edit only the Meaning column. -->"
-)
+COMMON_SECTION = "Common fields"
+_MARKER = "<!-- Generated from here by `python -m tests.support.json_reference`. Edit only descriptions. -->"
 _SCALAR_NAMES = {int: "integer", float: "number", str: "string", bool: "boolean", NoneType: "null"}
 
 
-def _format_type(annotation, structs):
-    """Also append each struct type in `annotation` to `structs`, unless it is there."""
+def get_document_types():
+    hints = get_type_hints(BacktestResult)
+    backtest_fields = {"delivery": "delivery", "policies": "policies", "sweep": "variant_results"}
+    return {
+        "run": RunReport,
+        **{name: get_type_hints(command.load_function())["return"] for name, command in COMMANDS.items()},
+        "backtest": defstruct("Backtest", [(key, hints[name]) for key, name in backtest_fields.items()]),
+        "simulate": SimulationSummary,
+        "extract": ExtractSummary,
+        "send": defstruct("SendSummary", [("sent", int)]),
+        "doctor": PreflightReport,
+    }
+
+
+def _list_alternatives(annotation, structs):
+    """Return the text of each alternative of a type. Append each struct in it to `structs`, if it is new."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if isinstance(annotation, TypeAliasType):
-        return _format_type(annotation.__value__, structs)
+        return _list_alternatives(annotation.__value__, structs)
     if origin is Annotated:
-        return _format_type(arguments[0], structs)
+        return _list_alternatives(arguments[0], structs)
     if origin is Literal or (isinstance(annotation, type) and issubclass(annotation, Enum)):
-        return ", ".join(f"`{value}`" for value in arguments or [member.value for member in annotation])
+        return [", ".join(f"`{value}`" for value in arguments or [member.value for member in annotation])]
     if origin is Union:
-        return " or ".join(_format_type(argument, structs) for argument in arguments)
+        return [text for argument in arguments for text in _list_alternatives(argument, structs)]
     if origin and issubclass(origin, Mapping):
-        return f"map to {_format_type(arguments[1], structs)}"
+        return [f"map to {_format_type(arguments[1], structs)}"]
     if origin:
-        return f"list of {_format_type(arguments[0], structs)}"
+        return [f"{_format_type(arguments[0], structs)} list"]
     if annotation is Policy:
-        return "object"
+        return ["object"]
     if issubclass(annotation, Struct):
         if annotation not in structs:
             structs.append(annotation)
-        return f"[{annotation.__name__}](#{annotation.__name__.lower()})"
-    return _SCALAR_NAMES[annotation]
+        return [f"[{annotation.__name__}](#{annotation.__name__.lower()})"]
+    return [_SCALAR_NAMES[annotation]]
+
+
+def _format_type(annotation, structs):
+    return _join_alternatives(_list_alternatives(annotation, structs))
+
+
+def _join_alternatives(alternatives):
+    return " or ".join(sorted(dict.fromkeys(alternatives), key="null".__eq__))
 
 
 def read_descriptions(text):
-    """Map each struct name and field name to its description."""
+    """Map each section's title and field name to the description."""
     return {
         (section.partition("\n")[0], name): description.strip()
-        for section in text.split("\n### ")[1:]
-        for name, description in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section, re.MULTILINE)
+        for section in re.split(r"\n#{2,3} ", text)[1:]
+        for name, description in re.findall(r"^- `(\w+)` \(.*?\):(.*)$", section, re.MULTILINE)
     }
 
 
-def generate_page(descriptions=None):
+def _format_object(struct, structs, descriptions, common_types):
+    """Also add the types of the struct's common fields to `common_types`."""
+    parent, title = struct.__base__, struct.__name__
+    sentences = [] if parent is Struct else [f"Extends {_format_type(parent, structs)}."]
+    common_names, items = [], []
+    for field in fields(struct):
+        if field.name in parent.__struct_fields__:
+            continue
+        name, alternatives = field.encode_name, _list_alternatives(field.type, structs)
+        if struct.__struct_config__.omit_defaults and not field.required:
+            alternatives = [text for text in alternatives if text != "null"] + ["absent"]
+        if name in common_types and (title, name) not in descriptions:
+            common_types[name] += alternatives
+            common_names.append(f"`{name}`")
+        else:
+            items.append(_format_field(name, alternatives, descriptions.get((title, name), "")))
+    if common_names:
+        sentences.append(f"Common: {', '.join(common_names)}.")
+    return "\n\n".join(filter(None, [f"### {title}", " ".join(sentences), "\n".join(items)]))
+
+
+def _format_field(name, alternatives, description):
+    return f"- `{name}` ({_join_alternatives(alternatives)}): {description}".rstrip()
+
+
+def generate_page():
     text, structs = PAGE.read_text(), []
-    descriptions = descriptions or read_descriptions(text)
-    document_types = {"run": RunReport} | {
-        name: get_type_hints(command.load_function())["return"]
-        for name, command in COMMANDS.items()
-        if name != "report"  # its guide describes that document
-    }
-    lines = [
-        text.partition(_MARKER)[0] + _MARKER,
-        "",
-        "## Documents",
-        "",
-        "| Command | Document |",
-        "|---|---|",
+    descriptions = read_descriptions(text)
+    common_types = {name: [] for title, name in sorted(descriptions) if title == COMMON_SECTION}
+    rows = [
+        f"| `{name}` | {_format_type(document_type, structs)} |"
+        for name, document_type in get_document_types().items()
     ]
-    lines += [f"| `{name}` | {_format_type(each, structs)} |" for name, each in document_types.items()]
-    lines += ["", "## Objects"]
-    for struct in structs:  # the list grows as fields name other structs
-        lines += ["", f"### {struct.__name__}", "", "| Field | Type | Meaning |", "|---|---|---|"]
-        for field in fields(struct):
-            is_optional = struct.__struct_config__.omit_defaults and not field.required
-            type_text = _format_type(field.type, structs) + (", optional" if is_optional else "")
-            description = descriptions.get((struct.__name__, field.encode_name), "")
-            lines.append(f"| `{field.encode_name}` | {type_text} | {description} |")
-    return "\n".join(lines) + "\n"
+    # `structs` grows as fields name other structs.
+    objects = [_format_object(struct, structs, descriptions, common_types) for struct in structs]
+    common_fields = [
+        _format_field(name, alternatives, descriptions[COMMON_SECTION, name])
+        for name, alternatives in common_types.items()
+        if alternatives
+    ]
+    paragraphs = [
+        text.partition(_MARKER)[0] + _MARKER,
+        "## Documents",
+        "\n".join(["| Command | Document |", "|---|---|", *rows]),
+        f"## {COMMON_SECTION}",
+        "\n".join(common_fields),
+        "## Objects",
+        *objects,
+    ]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-from tests.support.json_reference import PAGE, generate_page, read_descriptions
+from fadebreaker.cli.app import COMMANDS
+from tests.support.json_reference import PAGE, generate_page, get_document_types, read_descriptions
 
 
 def test_json_reference_matches_response_structs():
@@ -8,5 +9,9 @@ def test_json_reference_matches_response_structs():
 def test_json_reference_describes_every_field():
     descriptions = read_descriptions(generate_page())
 
-    assert ("RunReport", "fillers") in descriptions
+    assert ("RunReport", "outcome") in descriptions
     assert [field for field, description in descriptions.items() if not description] == []
+
+
+def test_json_reference_covers_every_command():
+    assert get_document_types().keys() == COMMANDS.keys() - {"completion"}
