@@ -63,7 +63,7 @@ class Metric(Enum):
         "Count",
         Scope.FLEET,
         Feature.ENFORCEMENT,
-        "Addresses whose orders leave the window before recovery counts them",
+        "Addresses whose counted orders are all too recent for the chronic rate",
     )
     FADE_RATE = "None", Scope.FILLER, Feature.ENFORCEMENT, "The smoothed fade rate since the window start"
     DURING_BLOCK_RATE = (

@@ -22,7 +22,9 @@ def test_sliding_window_equals_window_rebuilt_from_all_orders(arrivals):
             classified
             for address in {classified.order.address for classified in all_orders}
             for classified in sorted(
-                each for each in all_orders if each.order.address == address and each.deadline >= now - 100
+                other
+                for other in all_orders
+                if other.order.address == address and other.deadline >= now - 100
             )[-3:]
         ]
         assert sorted(window) == sorted(expected)
@@ -31,4 +33,7 @@ def test_sliding_window_equals_window_rebuilt_from_all_orders(arrivals):
         )
         assert window.clean_deadlines == sorted(
             classified.deadline for classified in expected if not classified.faded
+        )
+        assert sorted(window.list_all_orders(now - 50, now - 10)) == sorted(
+            classified for classified in all_orders if now - 50 < classified.deadline <= now - 10
         )

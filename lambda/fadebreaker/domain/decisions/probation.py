@@ -4,7 +4,6 @@ The score is a running log-likelihood ratio between an unreliable and an honest 
 a fade is one point. It has an upper and a lower bound, so that it follows a change in behaviour.
 """
 
-from bisect import bisect_right
 from collections.abc import Container
 
 from msgspec.structs import replace
@@ -31,13 +30,9 @@ def update_probation_score(
     """Add each order with a deadline up to `cutoff_time` to the score once, in deadline order."""
     probation = get_probation_state(state)
     through, score_at_hour_start = probation.through, probation.score_at_hour_start
-    if window.find_next_deadline(through) > cutoff_time:
+    if not (orders := window.list_all_orders(through, cutoff_time)):
         return probation
-    outcomes = sorted(
-        (deadline, faded)
-        for faded, deadlines in ((False, window.clean_deadlines), (True, window.fade_deadlines))
-        for deadline in deadlines[bisect_right(deadlines, through) : bisect_right(deadlines, cutoff_time)]
-    )
+    outcomes = sorted((classified.deadline, classified.faded) for classified in orders)
     score, added_points = _clamp_score(probation.score, policy), []
     for deadline, faded in outcomes:
         if deadline // HOUR != through // HOUR:
@@ -53,8 +48,7 @@ def update_probation_score(
 
     recent_fades = probation.recent_fades
     if added_points:
-        fades = [each for each in window if each.faded and probation.through < each.deadline <= cutoff_time]
-        references = [create_reference(each) for each in sorted(fades, key=lambda each: each.deadline)]
+        references = [create_reference(classified) for classified in orders if classified.faded]
         oldest_deadline = through - policy.window_seconds
         recent_fades = (
             *(entry for entry in recent_fades if entry[0].deadline >= oldest_deadline),

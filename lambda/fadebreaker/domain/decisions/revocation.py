@@ -1,5 +1,6 @@
 """Scores a block again without its excused or corrected fades, and undoes it if it has no grounds left."""
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from math import ceil
 from operator import add
@@ -139,9 +140,9 @@ def _iterate_evicted(
     window: SlidingWindow, fades: Sequence[ClassifiedOrder], window_start: int
 ) -> Iterator[FadeReference | int]:
     """Yield enough evicted orders to replace every fade. Further fades are omitted at _MAX_SAMPLE_SIZE."""
-    addresses, reference_count = [each.order.address for each in fades], 0
-    for address in dict.fromkeys(addresses):
-        needed_count, clean_count = addresses.count(address), 0
+    reference_count = 0
+    for address, fade_count in Counter(fade.order.address for fade in fades).items():
+        needed_count, clean_count = fade_count, 0
         for each in window.iterate_evicted(address):
             if clean_count == needed_count or each.deadline <= window_start:
                 break

@@ -71,7 +71,9 @@ def compute_scores(
     in_flight_fade_count, in_flight_order_count = window.count_orders(
         interval_start, min(window_start, loaded_through)
     )
-    pending_count = sum(interval_start < each <= window_start for each in overdue.deadlines) if overdue else 0
+    pending_count = (
+        sum(interval_start < deadline <= window_start for deadline in overdue.deadlines) if overdue else 0
+    )
     # An interval stays open until it spans a period, so that extra runs cannot split it into intervals
     # that are each within the threshold. A tenth is allowed for the schedule's jitter.
     closes_interval = (
@@ -82,9 +84,11 @@ def compute_scores(
     recovery_watermark = state.recovery_watermark
     if is_new_period:
         lag_cutoff_time = min(now - policy.lag_seconds, cutoff_time)
-        new_fade_count, new_completion_count = window.count_orders(recovery_watermark, lag_cutoff_time)
-        if window_start > recovery_watermark and not policy.any_order_recovers:
-            new_completion_count = window.count_orders(window_start, lag_cutoff_time)[1]
+        # Evicted orders count too: on a busy address, every order is evicted before `lag_seconds` pass.
+        completion_start = 0 if policy.any_order_recovers else window_start
+        for classified in window.list_all_orders(recovery_watermark, lag_cutoff_time):
+            new_fade_count += classified.faded
+            new_completion_count += classified.deadline > completion_start
         recovery_watermark, updated_at = max(recovery_watermark, lag_cutoff_time), now
 
     has_new_data = cutoff_time > state.evaluation_watermark and now - cutoff_time <= policy.stale_data_seconds
@@ -150,7 +154,8 @@ def are_clean_fills_missing(window: SlidingWindow, loaded_through: int) -> bool:
     if new_fade_count < 2 or not fade_count:
         return False
     fade_span = window.fade_deadlines[-1] - window.fade_deadlines[-new_fade_count]
-    scale = fade_span / max(loaded_through - window.find_next_deadline(0), 1)
+    oldest_deadline = min(window.fade_deadlines[:1] + window.clean_deadlines[:1])
+    scale = fade_span / max(loaded_through - oldest_deadline, 1)
     expected_clean_count, interval_count = (order_count - fade_count) * scale, new_fade_count - 1
     return (
         interval_count <= 4 * fade_count * scale

@@ -92,7 +92,7 @@ def decide_transition(
     if scores.fade_rate > policy.threshold:
         # While loads stall, old clean fills leave the window and none replace them, so use the last count.
         # An overdue order may be a clean fill, so it counts as one until its outcome is known.
-        overdue_count = sum(each > state.window_start for each in overdue.deadlines) if overdue else 0
+        overdue_count = sum(deadline > state.window_start for deadline in overdue.deadlines) if overdue else 0
         order_count = max(state.evaluated_order_count, scores.order_count + overdue_count)
         if policy.exceeds_threshold(scores.fade_count, order_count, scores.is_on_probation):
             block_reason = Reason.FADE_RATE
@@ -184,7 +184,7 @@ def decide_live(
 def list_counted_fades(window: SlidingWindow, decision: Decision, reason: Reason) -> list[ClassifiedOrder]:
     """Return the fades that `decision` counted in the score behind `reason`, oldest first."""
     before, scores = decision.before, decision.scores
-    fades = sorted([each for each in window if each.faded], key=lambda fade: fade.deadline)
+    fades = sorted([counted for counted in window if counted.faded], key=lambda fade: fade.deadline)
     if reason is Reason.DURING_BLOCK_RATE:
         start = before.in_flight_start
         return [fade for fade in fades if fade.deadline > start][: scores.in_flight_fade_count]
