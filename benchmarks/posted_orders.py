@@ -13,14 +13,15 @@ from msgspec.structs import replace
 
 from benchmarks.workloads import Size, build_profiles
 from fadebreaker import bootstrap
-from fadebreaker.adapters.publishers.logs import LogPublisher, logger
+from fadebreaker.adapters.aws.clients import create_session
+from fadebreaker.adapters.publishers.logs import logger
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.replay import replay_history
+from fadebreaker.breaker import DeployedBreaker
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings
 from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.handler.invocation import handle_invocation
 from fadebreaker.presentation.terminal.layout import format_table
 from tests.support.dynamodb import FakeDynamoDB, create_tables
 from tests.support.environment import disable_aws_access
@@ -79,9 +80,8 @@ def simulate_runs(
             order_service_url=service.url,
             policy=replace(STANDARD, period_seconds=period_seconds),
         )
-        context = bootstrap.create_lambda_context(
-            settings, lambda: now, [LogPublisher()], is_live_handler=False
-        )
+        context = bootstrap.create_deployed_context(settings, create_session())
+        breaker = DeployedBreaker(replace(context, clock=lambda: now), settings)
         service.track_orders(unposted)
         usage = Counter[str]()
         for now in range(_START, _START + _DURATION_SECONDS + 1, period_seconds):
@@ -92,7 +92,7 @@ def simulate_runs(
             for record in (dynamodb.units, dynamodb.calls, service.requests):
                 record.clear()
             log_start = log.tell()
-            handle_invocation({}, context, settings, "benchmark")
+            breaker.run_sweep()
             if now > _START:
                 request_counts.append(dynamodb.calls.total())
                 usage.update(

@@ -16,16 +16,16 @@ from benchmarks.options import Options
 from benchmarks.processes import alternate_runs, run_command, summarize_usage
 from benchmarks.stacks import STACK_NAME, create_stack
 from benchmarks.workloads import Size, generate_orders
+from fadebreaker import Breaker
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.adapters.stores.sqlite import StateFile
 from fadebreaker.bootstrap import create_local_context
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.services.context import AppContext
+from fadebreaker.services.context import AppContext, Caches
 from fadebreaker.services.history import segments
 from fadebreaker.services.ports import MAX_COMMIT_WRITES, Store
 from fadebreaker.services.records import StatisticsKey, StatisticsWrite, Transaction
-from fadebreaker.services.sweep.run import run_sweep
 from tests.support.dynamodb import FakeDynamoDB, create_tables
 from tests.support.stores import create_dynamodb_client
 
@@ -38,10 +38,10 @@ def _create_context(
 ) -> AppContext:
     """The source returns only the window, as a warehouse does."""
     visible = [order for order in orders if now - DAY <= order.deadline < now]
+    context = create_local_context(file, now=now, orders=visible, directory=directory)
     return replace(
-        create_local_context(file, now=now, orders=visible, directory=directory),
-        has_order_files=False,
-        max_commit_writes=MAX_COMMIT_WRITES,
+        context,
+        settings=replace(context.settings, has_order_files=False, max_commit_writes=MAX_COMMIT_WRITES),
     )
 
 
@@ -100,11 +100,10 @@ def measure_statistics_overhead(options: Options, size: Size) -> Iterator[Figure
                     context = _create_context(file, orders, directory, run_time)
                     dynamodb.units.clear()
                     started_at = time.thread_time()
-                    run_sweep(
-                        replace(
-                            context, store=store, stores_statistics=stores_statistics, statistics_cache=cache
-                        )
-                    )
+                    settings = replace(context.settings, stores_statistics=stores_statistics)
+                    Breaker(
+                        replace(context, store=store, settings=settings, caches=Caches(statistics=cache))
+                    ).run_sweep()
                     cpu_times.append(time.thread_time() - started_at)
                     unit_counts.append((dynamodb.units["write"], dynamodb.units["read"]))
             costs.append((median(cpu_times[1:]) * 1e3, *map(median, zip(*unit_counts[1:], strict=True))))
@@ -125,7 +124,7 @@ def measure_report(options: Options, size: Size) -> Iterator[Figure]:
         tables = create_tables(client)
         with closing(StateFile(Path(output_directory, "state.db"))) as file:
             context = _create_context(file, orders, directory, now)
-            run_sweep(context)
+            Breaker(context).run_sweep()
             for store in (DynamoStore(client, tables), context.store):
                 byte_count = _copy_day_to_earlier_days(
                     context.store, store, now, size.filler_count, size.day_count

@@ -1,1 +1,7 @@
-"""A circuit breaker that blocks unreliable fillers on a request-for-quote exchange."""
+"""A circuit breaker for unreliable fillers. docs/reference/python-api.md describes these names."""
+
+lazy from fadebreaker.breaker import Breaker
+lazy from fadebreaker.common.errors import FadebreakerError, InvalidInputError, ServiceUnavailableError
+lazy from fadebreaker.services.sweep.report import RunReport
+
+__all__ = ["Breaker", "FadebreakerError", "InvalidInputError", "RunReport", "ServiceUnavailableError"]

@@ -1,4 +1,4 @@
-"""The composition root: the only module that chooses adapters and builds an `AppContext`."""
+"""The composition root: the only module that chooses adapters and the stages of a sweep."""
 
 import getpass
 import time
@@ -11,12 +11,13 @@ from msgspec.structs import replace
 lazy from boto3 import Session
 lazy from mypy_boto3_dynamodb import DynamoDBClient
 
+from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.settings import RuntimeSettings, TableNames
 from fadebreaker.config.table_schemas import SCHEMAS, list_tables
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.services.context import AppContext
-from fadebreaker.services.ports import Clock, EventPublisher, OrderSource, StateStore
+from fadebreaker.services.context import AppContext, ServiceSettings
+from fadebreaker.services.ports import OrderSource, StateStore
 lazy from fadebreaker.adapters.aws.account import AwsAccount
 lazy from fadebreaker.adapters.aws.clients import (
     build_client_config,
@@ -26,6 +27,7 @@ lazy from fadebreaker.adapters.aws.clients import (
 )
 lazy from fadebreaker.adapters.aws.deployed_stack import Stack
 lazy from fadebreaker.adapters.aws.table_inspection import register_table_diagnostics
+lazy from fadebreaker.adapters.publishers.logs import LogPublisher
 lazy from fadebreaker.adapters.sources.filler_directory import DynamoDirectory, KeyedDirectory
 lazy from fadebreaker.adapters.sources.in_memory import InMemoryFillerDirectory, InMemoryOrderSource
 lazy from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
@@ -35,7 +37,10 @@ lazy from fadebreaker.adapters.stores.dry_run import open_cron_stores
 lazy from fadebreaker.adapters.stores.dynamodb import DynamoStore
 lazy from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 lazy from fadebreaker.config.deployment import DeploymentConfig
+lazy from fadebreaker.services.comparison import cron, shadow
 lazy from fadebreaker.services.doctor import PreflightTarget
+lazy from fadebreaker.services.sweep import live_stages
+lazy from fadebreaker.services.sweep.run import SweepStages
 
 _MAX_LOCAL_COMMIT_WRITES = 5000  # SQLite has no limit, and each transaction waits for the disk
 
@@ -44,41 +49,68 @@ def read_wall_clock() -> int:
     return int(time.time())
 
 
-def create_lambda_context(
-    settings: RuntimeSettings, clock: Clock, publishers: Sequence[EventPublisher], *, is_live_handler: bool
+def select_stages(context: AppContext) -> SweepStages:
+    """A dry-run stack has neither live mode nor a shadow policy."""
+    if context.cron:
+        return SweepStages(
+            start_run=cron.start_run_beside_cron,
+            prepare_comparison=cron.prepare_cron_comparison,
+            classify_orders=cron.classify_unprevented_orders,
+        )
+    stages = SweepStages()
+    if context.settings.shadow_policy:
+        stages = replace(stages, prepare_comparison=shadow.prepare_shadow_comparison)
+    if context.settings.live:
+        stages = replace(
+            stages,
+            start_run=live_stages.start_live_run,
+            load_orders=live_stages.load_live_orders,
+            reconcile_fleet=live_stages.reconcile_live_fleet,
+            classify_orders=live_stages.classify_checked_orders if context.source else stages.classify_orders,
+        )
+    return stages
+
+
+def create_deployed_context(
+    settings: RuntimeSettings, session: Session, *, is_live_handler: bool = False
 ) -> AppContext:
-    session, tables = create_session(), settings.tables
+    """The context of a stack's function. The live handler has neither a source nor the order service."""
+    tables = settings.tables
     config = build_client_config(read_timeout=3 if is_live_handler else 10, validate=False)
     client = session.client("dynamodb", config=config)
     register_json_parser(client)
     register_json_serializer(client)
     register_table_diagnostics(client, list_tables(settings))
-    create_store = partial(DynamoStore, client, tables, read_only=settings.dry_run)
     dry_run_tables = tables.select_dry_run_tables()
-    dry_run_store = DynamoStore(client, dry_run_tables) if dry_run_tables else None
+    if settings.dry_run and not dry_run_tables:
+        raise InvalidInputError("dry_run is set, but the settings name no dry-run tables; deploy again")
+    store = DynamoStore(client, dry_run_tables or tables)
     directory_type = KeyedDirectory if is_live_handler else DynamoDirectory
     url = None if is_live_handler else settings.order_service_url
-    store = dry_run_store or create_store()
-    context = AppContext(
+    return AppContext(
+        settings=ServiceSettings(
+            policy=settings.policy,
+            shadow_policy=settings.shadow_policy,
+            live=settings.live,
+            unfilled_orders=settings.unfilled_orders,
+            has_source=bool(settings.warehouse or settings.posted_orders),
+            has_order_service=settings.order_service_url is not None,
+            uses_wall_clock=True,
+        ),
         store=store,
-        clock=clock,
-        configured_policy=settings.policy,
-        directory=directory_type(client, tables.directory, clock) if tables.directory else None,
+        clock=read_wall_clock,
+        source=None if is_live_handler else _open_source(settings, session, lambda: client, store),
+        directory=directory_type(client, tables.directory, read_wall_clock) if tables.directory else None,
         order_service=HttpOrderStatusClient(url) if url else None,
-        has_source=bool(settings.warehouse or settings.posted_orders),
-        has_order_service=settings.order_service_url is not None,
-        unfilled_orders=settings.unfilled_orders,
-        live=settings.live,
-        shadow_policy=settings.shadow_policy,
-        shadow_store=create_store(shadow=True) if settings.shadow_policy else dry_run_store,
+        shadow_store=(
+            DynamoStore(client, tables, shadow=True) if settings.shadow_policy else dry_run_tables and store
+        ),
         cron=open_cron_stores(client, tables, read_only=False),
-        publishers=publishers,
-        uses_wall_clock=True,
+        # The blocks of a dry-run stack are not enforced, so they are not logged.
+        publishers=() if settings.dry_run else [LogPublisher()],
+        get_caller=_get_user_name,
         start_read=_start_in_thread,
     )
-    if is_live_handler:
-        return context
-    return replace(context, source=_open_source(settings, session, lambda: client, store))
 
 
 def _open_source(
@@ -140,32 +172,34 @@ def create_local_context(
     """Without `directory`, use the addresses that the state file holds."""
     directory = directory or file.load_directory()
     return AppContext(
+        settings=ServiceSettings(
+            policy=policy,
+            shadow_policy=shadow_policy,
+            has_source=orders is not None,
+            has_order_files=orders is not None,
+            stores_statistics=file.is_persistent,
+            max_commit_writes=_MAX_LOCAL_COMMIT_WRITES,
+            uses_wall_clock=now is None,
+        ),
         store=SqliteStore(file),
         clock=read_wall_clock if now is None else lambda: now,
-        configured_policy=policy,
         source=None if orders is None else InMemoryOrderSource(orders),
         directory=InMemoryFillerDirectory(directory) if directory else None,
-        has_source=orders is not None,
-        has_order_files=orders is not None,
-        stores_statistics=file.is_persistent,
-        shadow_policy=shadow_policy,
         shadow_store=SqliteStore(file, shadow=True),
-        max_commit_writes=_MAX_LOCAL_COMMIT_WRITES,
         get_caller=_get_user_name,
-        uses_wall_clock=now is None,
     )
 
 
-def create_stack_context(stack: Stack, *, writing_command: str | None = None) -> AppContext:
-    """The store is read-only unless `writing_command` names the command that needs to write."""
+def create_stack_context(stack: Stack) -> AppContext:
+    """An operator's context, whose store is read-only."""
     return AppContext(
-        store=stack.open_writable_store(writing_command) if writing_command else stack.open_read_only_store(),
+        settings=ServiceSettings(uses_wall_clock=True),
+        store=stack.open_read_only_store(),
         clock=read_wall_clock,
         directory=stack.open_directory(read_wall_clock),
         shadow_store=stack.open_shadow_store(),
         cron=stack.open_cron_stores(),
         get_caller=cache(lambda: stack.get_caller_identity() or _get_user_name()),
-        uses_wall_clock=True,
         start_read=_start_in_thread,
     )
 

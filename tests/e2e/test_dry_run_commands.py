@@ -5,12 +5,12 @@ import uuid
 
 import pytest
 
+from fadebreaker import Breaker
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.cli import main
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.config.settings import StackOutput, TableNames
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.sweep.run import run_sweep
 from tests.e2e.proxy import RecordingProxy
 from tests.support.deployment import create_table, deploy_stack
 from tests.support.environment import ROOT
@@ -70,7 +70,7 @@ def store_run(stack, run_time):
     names = (StackOutput.STATE_TABLE, StackOutput.OPERATIONS_TABLE, StackOutput.OUTCOMES_TABLE)
     state, operations, outcomes = (stack.outputs[name] for name in names)
     store = DynamoStore(stack.dynamodb, TableNames(state=state, operations=operations, outcomes=outcomes))
-    run_sweep(AppContext(store=store, clock=lambda: run_time))
+    Breaker(AppContext(store=store, clock=lambda: run_time)).run_sweep()
 
 
 @pytest.mark.parametrize("has_output", [True, False])

@@ -50,11 +50,11 @@ class InProcessHandlers:
             patch.object(bootstrap, "read_wall_clock", lambda: self.now),
             patch.object(logger.registered_handler, "stream", self.log),
         ):
-            _clear_handler_caches()
+            handler.get_breaker.cache_clear()
             try:
                 yield self
             finally:
-                _clear_handler_caches()
+                handler.get_breaker.cache_clear()
 
     def invoke(self, event):
         with redirect_stdout(self.log):
@@ -112,17 +112,12 @@ class Functions(InProcessHandlers):
         self.api.warehouse.mark_loaded(self.now)
 
 
-def _clear_handler_caches():
-    for cached in (handler.get_settings, handler.get_app_context):
-        cached.cache_clear()
-
-
 @contextmanager
-def deploy_functions(*, warehouse_timeout=120, unfilled_orders="fade", has_dry_run_tables=True, **settings):
+def deploy_functions(*, warehouse_timeout=120, unfilled_orders="fade", **settings):
     with FakeDynamoDB() as dynamodb, FakeDataApi(DuckWarehouse()) as api:
         functions = Functions(dynamodb, api)
         functions.register_fillers(*FILLERS)
-        if settings.get("dry_run") and has_dry_run_tables:
+        if settings.get("dry_run"):
             functions.add_dry_run_tables()
         warehouse = WarehouseSettings(cluster="test", timeout_seconds=warehouse_timeout)
         deployed = RuntimeSettings(

@@ -3,21 +3,23 @@
 import msgspec
 from msgspec.structs import replace
 
+from fadebreaker import Breaker
 from fadebreaker.adapters.sources.in_memory import InMemoryFillerDirectory
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.orders.classification import LoadWatermarks
-from fadebreaker.presentation.messages import render_response
-from fadebreaker.services.commands.registry import execute_command, parse_request
-from fadebreaker.services.context import AppContext
+from fadebreaker.services.context import AppContext, Caches, ServiceSettings
 from fadebreaker.services.live import evaluate_filler, store_messages
 from fadebreaker.services.ports import MAX_COMMIT_WRITES, OrderBatch
 from fadebreaker.services.records import FillerRecord, RecordUpdate, Transaction
-from fadebreaker.services.sweep.run import run_sweep
 from tests.support.factories import NOW, make_address
 
 FILLERS = ("acme", "bolt", "cove")
+
+
+def replace_settings(context, **fields):
+    return replace(context, settings=replace(context.settings, **fields))
 
 
 class BreakerHarness:
@@ -67,19 +69,21 @@ class BreakerHarness:
 
     def create_context(self, store=None):
         return AppContext(
+            settings=ServiceSettings(
+                policy=self.policy,
+                shadow_policy=self.shadow_policy,
+                live=self.live,
+                unfilled_orders=self.unfilled_orders,
+                has_source=self.source is not None,
+                has_order_service=self.order_service is not None,
+                max_commit_writes=self.max_commit_writes,
+            ),
+            caches=Caches(statistics=self.statistics_cache),
             store=store or self.store,
             clock=lambda: self.now,
-            configured_policy=self.policy,
             source=self.source,
             directory=InMemoryFillerDirectory(self.directory),
             order_service=self.order_service,
-            statistics_cache=self.statistics_cache,
-            has_source=self.source is not None,
-            has_order_service=self.order_service is not None,
-            unfilled_orders=self.unfilled_orders,
-            live=self.live,
-            max_commit_writes=self.max_commit_writes,
-            shadow_policy=self.shadow_policy,
             shadow_store=self.shadow_store,
             publishers=[self],
             get_caller=lambda: "operator",
@@ -87,7 +91,7 @@ class BreakerHarness:
 
     def run_sweep(self, at=None, *, store=None, **options):
         self.now = at or self.now
-        return run_sweep(self.create_context(store), **options)
+        return Breaker(self.create_context(store)).run_sweep(**options)
 
     def decide_filler(self, at=None, filler="acme"):
         """Run a sweep, and return one filler's part of the report."""
@@ -102,10 +106,10 @@ class BreakerHarness:
 
     def run_command(self, command, *, at=None, store=None, **fields):
         self.now = at or self.now
-        context = replace(self.create_context(store), configured_policy=None, publishers=())
+        context = replace_settings(self.create_context(store), policy=None)
         fields = {name.rstrip("_"): value for name, value in fields.items()}  # for_ and from_
-        response = execute_command(command, parse_request({"command": command, **fields}), context)
-        document = msgspec.json.decode(msgspec.json.encode(render_response(response)))
+        response = Breaker(context).execute_command(command, fields)
+        document = msgspec.json.decode(msgspec.json.encode(response))
         if command == "status":  # these stay structs, so that a test can compare them with a RunReport's
             document |= {"fillers": response.fillers, "shadow": response.shadow}
         return document

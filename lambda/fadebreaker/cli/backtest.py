@@ -32,7 +32,7 @@ from fadebreaker.cli.options import (
     flag_option,
     json_flag,
     name_option,
-    open_context,
+    open_breaker,
     order_paths_argument,
 )
 from fadebreaker.cli.output_paths import validate_output_path
@@ -111,8 +111,8 @@ def run_backtest_command(
     excuses: Sequence[Excuse] = ()
     if state or stack:  # not from the environment, where a variable would change the result unnoticed
         options = StateOptions(state=state, stack=stack, profile=aws.profile, region=aws.region)
-        with open_context(options) as context:
-            excuses = list_operator_excuses(context.store)
+        with open_breaker(options) as breaker:
+            excuses = list_operator_excuses(breaker.context.store)
         print_to_stderr(f"Applying {format_count(len(excuses), 'excuse')}.")
     delivery = Delivery(load_every=load_every, live=live)
     with show_progress("Reading orders"):

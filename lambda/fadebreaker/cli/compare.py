@@ -5,7 +5,7 @@ from fadebreaker.cli.options import (
     StateOptions,
     define_command,
     json_flag,
-    open_context,
+    open_breaker,
     state_options,
     time_option,
 )
@@ -23,8 +23,8 @@ from fadebreaker.services.commands.requests import CompareRequest
 @state_options
 def show_comparison(since: str | None, json: bool, options: StateOptions) -> None:
     request = CompareRequest() if since is None else CompareRequest(since=since)
-    with open_context(options) as context, show_progress("Reading both logs"):
-        comparison = compare_deciders(request, context)
+    with open_breaker(options) as breaker, show_progress("Reading both logs"):
+        comparison = compare_deciders(request, breaker.context)
     if json:
         print_json(comparison)
     else:

@@ -17,15 +17,14 @@ from fadebreaker.cli.options import (
     get_state_location,
     group_options,
     json_flag,
-    open_context,
+    open_breaker,
     time_option,
 )
 from fadebreaker.cli.parsing import ListOption, NonRepeatableOption, require_integer
 from fadebreaker.common.errors import FadebreakerError
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import EventType
-from fadebreaker.presentation.messages import render_response
-from fadebreaker.services.commands.registry import execute_command, parse_request
+from fadebreaker.services.commands.registry import parse_request
 from fadebreaker.services.commands.requests import MAX_LOG_LIMIT
 
 
@@ -239,17 +238,13 @@ def show_log(
 def _execute_command(name: str, options: OperatorOptions, fields: dict[str, Any]) -> Any:
     """Return the rendered response, whose type depends on `name`."""
     event = {"command": name, "reason": escape_control_characters(options.reason)}
-    request = parse_request(event | {key: value for key, value in fields.items() if value not in (None, ())})
+    event |= {key: value for key, value in fields.items() if value not in (None, ())}
     needs_no_run = name == "stop" or any(fields.get(key) for key in ("from", "order", "new"))
     with (
-        open_context(
-            options,
-            writing_command=name if request.changes_state else None,
-            may_create_file=request.changes_state and needs_no_run,
-        ) as context,
+        open_breaker(options, may_create_file=parse_request(event).changes_state and needs_no_run) as breaker,
         show_progress(f"Running {name}"),
     ):
-        return render_response(execute_command(name, request, context))
+        return breaker.execute_command(name, event)
 
 
 def _execute_and_print(name: str, options: OperatorOptions, fields: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Option types and option groups that several commands share, and the context that they select."""
+"""Option types and option groups that several commands share, and the `Breaker` that they select."""
 
 import os
 import time
@@ -18,8 +18,7 @@ from fadebreaker.common.timestamps import parse_time
 lazy from fadebreaker.adapters.aws.clients import create_session
 lazy from fadebreaker.adapters.aws.deployed_stack import Stack
 lazy from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
-lazy from fadebreaker.bootstrap import create_local_context, create_stack_context
-lazy from fadebreaker.services.context import AppContext
+lazy from fadebreaker.breaker import Breaker, LocalBreaker, StackBreaker
 
 STACK_VARIABLE = "FADEBREAKER_STACK"
 STATE_VARIABLE = "FADEBREAKER_STATE"
@@ -125,22 +124,20 @@ def get_state_location(options: StateOptions) -> Path | str:
 
 
 @contextmanager
-def open_context(
-    options: StateOptions, *, writing_command: str | None = None, may_create_file: bool = False
-) -> Iterator[AppContext]:
-    """Open --state or --stack. A stack is read-only unless `writing_command` names a command that writes."""
+def open_breaker(options: StateOptions, *, may_create_file: bool = False) -> Iterator[Breaker]:
+    """Open --state or --stack."""
     location = get_state_location(options)
     if isinstance(location, Path):
-        with _open_local_context(location, options.now, may_create_file=may_create_file) as context:
-            yield context
+        with _open_local_breaker(location, options.now, may_create_file=may_create_file) as breaker:
+            yield breaker
     elif options.now:
         raise InvalidInputError("--now goes with --state; a deployed stack uses the system clock")
     else:
-        yield create_stack_context(open_stack(location, options), writing_command=writing_command)
+        yield StackBreaker(open_stack(location, options))
 
 
 @contextmanager
-def _open_local_context(path: Path, now_text: str | None, *, may_create_file: bool) -> Iterator[AppContext]:
+def _open_local_breaker(path: Path, now_text: str | None, *, may_create_file: bool) -> Iterator[Breaker]:
     is_new_file = not path.exists()
     if is_new_file and not may_create_file:
         raise InvalidInputError(f"{path}: no such state file; `fadebreaker run --state` creates one")
@@ -151,7 +148,7 @@ def _open_local_context(path: Path, now_text: str | None, *, may_create_file: bo
                 if not (last_run := SqliteStore(file).get_fleet_record().last_run):
                     raise InvalidInputError(f"{path}: has seen no run, so there is no latest time")
                 now = last_run.at
-            yield create_local_context(file, now=now)
+            yield LocalBreaker(file, now=now)
     except InvalidInputError:
         if is_new_file:
             path.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from fadebreaker.cli.options import (
     get_state_location,
     json_flag,
     name_option,
-    open_context,
+    open_breaker,
     state_options,
     time_option,
 )
@@ -67,7 +67,8 @@ def report_on_fillers(
     if html and csv and html.resolve() == csv.resolve():
         raise InvalidInputError(f"--html and --csv both name {html}")
     request = ReportRequest(since=since, until=until, filler=filler, chain_id=chain)
-    with open_context(options) as context:
+    with open_breaker(options) as breaker:
+        context = breaker.context
         if isinstance(location, Path) and not options.now:
             context = _use_last_run_time_if_distant(context)
         with show_progress("Building the report"):

@@ -8,13 +8,12 @@ from operator import attrgetter
 from pathlib import Path
 
 import click
-import msgspec
 
 from fadebreaker.adapters.formats.fillers_file import read_fillers
 from fadebreaker.adapters.formats.input_paths import expand_paths, format_paths
 from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
-from fadebreaker.bootstrap import create_local_context
+from fadebreaker.breaker import LocalBreaker, StackBreaker
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress
 from fadebreaker.cli.fleet_output import format_run
 from fadebreaker.cli.options import (
@@ -36,7 +35,7 @@ from fadebreaker.cli.options import (
     time_option,
 )
 from fadebreaker.cli.parsing import ListOption, NonRepeatableOption
-from fadebreaker.common.errors import FadebreakerError, InvalidInputError
+from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.config.policy_loader import load_policy
@@ -44,8 +43,6 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.classification import EXCLUDED, PENDING, Coverage, classify_order
 from fadebreaker.domain.orders.order import Order, deduplicate_orders
 from fadebreaker.services.commands.history import validate_run_time
-from fadebreaker.services.sweep.report import RunReport
-from fadebreaker.services.sweep.run import run_sweep
 
 
 @define_command
@@ -97,19 +94,13 @@ def evaluate_fillers(
         if value:
             raise InvalidInputError(f"--{name} goes with --orders; a stack has its own")
     with show_progress("Waiting for the run"):
-        payload = open_stack(stack, aws).invoke_sweep_function({"dry_run": dry_run})
+        report = StackBreaker(open_stack(stack, aws)).run_sweep(dry_run=dry_run)
     if json:
-        print_json(msgspec.Raw(payload))
+        print_json(report)
         return
-    try:
-        print(format_run(msgspec.json.decode(payload, type=RunReport)))
-    except msgspec.ValidationError as error:
-        raise FadebreakerError(
-            f"the run finished, but another version of fadebreaker wrote its report ({error}); "
-            "deploy this version, or use --json"
-        ) from None
-    if omitted_count := msgspec.json.decode(payload).get("fillers_omitted"):
-        print_to_stderr(f"{omitted_count:,} more fillers are not shown; `status` lists them all.")
+    print(format_run(report))
+    if report.fillers_omitted:
+        print_to_stderr(f"{report.fillers_omitted:,} more fillers are not shown; `status` lists them all.")
 
 
 def _find_newest_order(orders: Sequence[Order], directory: Mapping[str, str], policy: Policy) -> Order | None:
@@ -182,15 +173,11 @@ def _run_locally(
     with closing(StateFile(state if has_state or not dry_run else None)) as file:
         validate_run_time(SqliteStore(file), now)
         _handle_later_run(file, now, dry_run=dry_run)
-        if directory and fillers_path and not dry_run:
-            file.save_directory(directory)
-        context = create_local_context(
+        breaker = LocalBreaker(
             file, now=now, orders=orders, directory=directory, policy=policy, shadow_policy=shadow_policy
         )
         with show_progress("Evaluating fillers"):
-            report = run_sweep(context, dry_run=dry_run)
-        if not dry_run:
-            file.delete_expired_items(now)
+            report = breaker.run_sweep(dry_run=dry_run)
 
     if as_json:
         print_json(report)

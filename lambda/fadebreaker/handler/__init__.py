@@ -1,4 +1,4 @@
-"""The Lambda entry points. Each builds its context once per cold start."""
+"""The Lambda entry points. Each builds its `Breaker` once per cold start."""
 
 # ruff: noqa: E402
 import gc
@@ -21,26 +21,25 @@ import msgspec
 lazy from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from fadebreaker import bootstrap
-from fadebreaker.adapters.publishers.logs import LogPublisher
+from fadebreaker.adapters.aws.clients import create_session
+from fadebreaker.breaker import DeployedBreaker
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE, RuntimeSettings
 from fadebreaker.handler.invocation import handle_invocation
-from fadebreaker.services.context import AppContext
 lazy from fadebreaker.handler.sqs_batch import handle_sqs_batch
 
 
 def handler(event: object, context: LambdaContext) -> dict[str, Any]:
     """Handle the schedule, manual runs and commands."""
     caller = f"Lambda request {context.aws_request_id}"
-    return handle_invocation(event, get_app_context(is_live_handler=False), get_settings(), caller)
+    return handle_invocation(event, get_breaker(is_live_handler=False), caller)
 
 
 def live_handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    return handle_sqs_batch(event, get_app_context(is_live_handler=True), get_settings())
+    return handle_sqs_batch(event, get_breaker(is_live_handler=True))
 
 
-@cache
-def get_settings() -> RuntimeSettings:
+def _read_settings() -> RuntimeSettings:
     try:
         return msgspec.json.decode(os.environ.get(ENVIRONMENT_VARIABLE, ""), type=RuntimeSettings)
     except msgspec.DecodeError as error:
@@ -48,9 +47,8 @@ def get_settings() -> RuntimeSettings:
 
 
 @cache
-def get_app_context(*, is_live_handler: bool) -> AppContext:
-    context = bootstrap.create_lambda_context(
-        get_settings(), bootstrap.read_wall_clock, [LogPublisher()], is_live_handler=is_live_handler
-    )
+def get_breaker(*, is_live_handler: bool) -> DeployedBreaker:
+    settings = _read_settings()
+    context = bootstrap.create_deployed_context(settings, create_session(), is_live_handler=is_live_handler)
     gc.freeze()  # the SDK's models live as long as the function, so the collector need not traverse them
-    return context
+    return DeployedBreaker(context, settings)

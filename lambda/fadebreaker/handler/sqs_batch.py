@@ -10,16 +10,16 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from fadebreaker.adapters.formats.json_orders import parse_message_orders
 from fadebreaker.adapters.publishers.emf import Point, emit_metrics
 from fadebreaker.adapters.publishers.logs import logger
+from fadebreaker.breaker import DeployedBreaker
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.metric_catalog import Metric
-from fadebreaker.config.settings import RuntimeSettings
 from fadebreaker.domain.decisions.transitions import Action
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.services.context import AppContext
 from fadebreaker.services.live import evaluate_filler, store_messages
 
 
-def handle_sqs_batch(event: dict[str, Any], context: AppContext, settings: RuntimeSettings) -> dict[str, Any]:
+def handle_sqs_batch(event: dict[str, Any], breaker: DeployedBreaker) -> dict[str, Any]:
+    context, settings = breaker.context, breaker.settings
     messages = {record["messageId"]: parse_message_orders(record["body"]) for record in event["Records"]}
     orders = [each for results in messages.values() for each in results if isinstance(each, Order)]
     fades = store_messages(context, orders)  # if this fails, the whole batch is redelivered

@@ -1,4 +1,4 @@
-"""The dependencies of every service. Only `fadebreaker.bootstrap` builds them."""
+"""What every service is given: settings, dependencies and caches. `fadebreaker.bootstrap` builds them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
@@ -20,7 +20,7 @@ from fadebreaker.services.ports import (
     OrderStatusClient,
     Store,
 )
-from fadebreaker.services.records import FleetRecord, StatisticsKey, Transaction
+from fadebreaker.services.records import FleetRecord, StatisticsKey
 from fadebreaker.services.status_cache import StatusCache
 
 
@@ -29,31 +29,41 @@ class ReadScheduler(Protocol):
         """Return a getter for the result of `read`, which runs at most once, possibly in a thread."""
 
 
-class AppContext(Struct, frozen=True, kw_only=True):
-    store: Store
-    clock: Clock
-    configured_policy: Policy | None = None  # None in an operator's CLI, which uses the last run's policy
-    source: OrderSource | None = None
-    directory: FillerDirectory | None = None
-    order_service: OrderStatusClient | None = None
-    status_cache: StatusCache = field(default_factory=StatusCache)
-    # The statistics items as this process last committed them. None is an item that does not exist.
-    statistics_cache: dict[StatisticsKey, bytes | None] = {}
+class ServiceSettings(Struct, frozen=True, kw_only=True):
+    policy: Policy | None = None  # None in an operator's CLI, which uses the last run's policy
+    shadow_policy: Policy | None = None
+    live: bool = False
+    unfilled_orders: UnfilledOrders = "ignore"
     # The live handler calls neither the source nor the order service, but must know whether the sweep does.
     has_source: bool = False
     has_order_service: bool = False
     has_order_files: bool = False  # the source returns its whole history, not only the window
     stores_statistics: bool = True  # false where the store ends with the run
-    unfilled_orders: UnfilledOrders = "ignore"
-    live: bool = False
-    shadow_policy: Policy | None = None
-    shadow_store: Store | None = None
-    cron: CronStores | None = None  # on a dry-run stack, where `store` and `shadow_store` are its own tables
     max_commit_writes: int = MAX_COMMIT_WRITES  # for a run's decisions
-    publishers: Sequence[EventPublisher] = ()
-    get_caller: Callable[[], str] = lambda: "unknown"
     # If true, a stored time later than the clock is clock skew, and not a request for an earlier state.
     uses_wall_clock: bool = False
+
+
+class Caches(Struct, frozen=True):
+    """What a process keeps between runs."""
+
+    statuses: StatusCache = field(default_factory=StatusCache)
+    # The statistics items as this process last committed them. None is an item that does not exist.
+    statistics: dict[StatisticsKey, bytes | None] = {}
+
+
+class AppContext(Struct, frozen=True, kw_only=True):
+    settings: ServiceSettings = ServiceSettings()
+    caches: Caches = field(default_factory=Caches)
+    store: Store
+    clock: Clock
+    source: OrderSource | None = None
+    directory: FillerDirectory | None = None
+    order_service: OrderStatusClient | None = None
+    shadow_store: Store | None = None
+    cron: CronStores | None = None  # on a dry-run stack, where `store` and `shadow_store` are its own tables
+    publishers: Sequence[EventPublisher] = ()
+    get_caller: Callable[[], str] = lambda: "unknown"
     start_read: ReadScheduler = cache
 
     @property
@@ -62,11 +72,11 @@ class AppContext(Struct, frozen=True, kw_only=True):
 
     @property
     def policy(self) -> Policy:
-        return self.configured_policy or STANDARD
+        return self.settings.policy or STANDARD
 
     @property
     def lookback_seconds(self) -> int:
-        return max(self.policy.window_seconds, (self.shadow_policy or self.policy).window_seconds)
+        return max(self.policy.window_seconds, (self.settings.shadow_policy or self.policy).window_seconds)
 
     @property
     def ttl_seconds(self) -> int:
@@ -74,7 +84,7 @@ class AppContext(Struct, frozen=True, kw_only=True):
 
     def get_policy(self, fleet_record: FleetRecord) -> Policy:
         last_run = fleet_record.last_run
-        return self.configured_policy or (last_run.policy if last_run else STANDARD)
+        return self.settings.policy or (last_run.policy if last_run else STANDARD)
 
     def lookup_fillers(self, orders: Collection[Order]) -> Mapping[str, str]:
         if self.directory is None:
@@ -85,10 +95,3 @@ class AppContext(Struct, frozen=True, kw_only=True):
 
     def list_addresses(self) -> Mapping[str, str]:
         return self.directory.list_addresses() if self.directory else {}
-
-    def commit(self, transaction: Transaction) -> None:
-        """Store the transaction, and only then publish its events."""
-        self.store.commit(transaction)
-        if events := transaction.events:
-            for publisher in self.publishers:
-                publisher.publish_events(events)

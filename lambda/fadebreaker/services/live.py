@@ -23,6 +23,7 @@ from fadebreaker.domain.orders.classification import FADES, Coverage, classify_o
 from fadebreaker.domain.orders.order import Order, OrderStatus, resolve_filler
 from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import LastRun, Transaction, WindowSnapshot
 from fadebreaker.services.snapshots import is_snapshot_valid
 from fadebreaker.services.sweep.plan import FillerDecision, build_filler_decision
@@ -37,7 +38,7 @@ def store_messages(context: AppContext, orders: Sequence[Order]) -> dict[Order, 
     recent_orders = [order for order in orders if order.deadline >= now - context.lookback_seconds]
     directory = context.lookup_fillers(recent_orders)
     # A late fill arrives before its deadline. It does not count yet, but earlier fades may by now.
-    coverage = Coverage.for_live_messages(MAX_TIMESTAMP, has_order_service=context.has_order_service)
+    coverage = Coverage.for_live_messages(MAX_TIMESTAMP, has_order_service=context.settings.has_order_service)
     messages, fades = [], {}
     for order in recent_orders:
         filler = resolve_filler(order, directory)
@@ -58,7 +59,11 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
     store, policy = context.store, context.policy
     fleet_record, record, now = store.get_fleet_record(), store.get_record(filler), context.clock()
     controls, last_run = fleet_record.controls, fleet_record.last_run
-    if controls.stop or record.state.is_blocked(now) or (context.has_source and not _has_snapshots(last_run)):
+    if (
+        controls.stop
+        or record.state.is_blocked(now)
+        or (context.settings.has_source and not _has_snapshots(last_run))
+    ):
         return None
     # For a busy filler the last hour nearly always rules out a block, at a fraction of the cost.
     recent = _build_window(context, filler, store.list_messages(filler, since=now - HOUR), controls, now)
@@ -67,9 +72,9 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
     snapshot = store.get_snapshot(filler) or WindowSnapshot(filler=filler, orders=[])
     messages = store.list_messages(filler, since=now - policy.window_seconds)
     window = _build_window(context, filler, [*snapshot.orders, *messages], controls, now)
-    if context.has_source and not is_snapshot_valid(snapshot, window, fleet_record, policy):
+    if context.settings.has_source and not is_snapshot_valid(snapshot, window, fleet_record, policy):
         return None
-    health = last_run.health if context.has_source and last_run else None
+    health = last_run.health if context.settings.has_source and last_run else None
     if health and health.feed and _is_feed_biased(health.feed, filler, window, health.loaded_through):
         return None
     state = normalize_state(record.state, now, policy, controls.fleet_reset_at)
@@ -94,13 +99,14 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
         )
     filler_decision = build_filler_decision(filler, decision, record, window, now, policy, by=LIVE_ACTOR)
     assert filler_decision.update
-    context.commit(
+    commit_and_publish(
+        context,
         Transaction(
             controls_version=controls.version,
             updates=[filler_decision.update],
             new_block_count=1,
             block_limit=block_limit,
-        )
+        ),
     )
     return filler_decision
 
@@ -110,7 +116,7 @@ def _build_window(
 ) -> SlidingWindow:
     return build_windows(
         orders,
-        coverage=Coverage.for_live_messages(now, has_order_service=context.has_order_service),
+        coverage=Coverage.for_live_messages(now, has_order_service=context.settings.has_order_service),
         directory={order.address: filler for order in orders},
         excuses=controls.list_excuses(context.policy),
         now=now,

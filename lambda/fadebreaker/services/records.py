@@ -73,6 +73,13 @@ class LastRun(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     fades_per_second: float = 0  # the fleet's mean over the window, without excused fades
 
 
+def get_shadow_start(last_run: LastRun | None, policy: Policy | None, default: int) -> int:
+    """Return the time of the first run with `policy` as the shadow policy, or `default` if it is new."""
+    if policy is None:
+        return 0
+    return last_run.shadow_started_at if last_run and last_run.shadow_policy == policy else default
+
+
 class FleetRecord(Struct, frozen=True, kw_only=True):
     controls: FleetControls = FleetControls()
     # Every new block adds one, so the live handler can apply the fleet cap without reading every filler.

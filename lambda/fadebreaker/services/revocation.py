@@ -134,7 +134,7 @@ def revoke_excused_blocks(
         for batch in batched(updates, MAX_COMMIT_WRITES // 3, strict=False):
             transaction = Transaction(controls_version=current.version, updates=batch)
             if write:
-                context.commit(transaction)
+                context.store.commit(transaction)
             events.extend(transaction.events)
         return records | {update.filler: update.record for update in updates}
 

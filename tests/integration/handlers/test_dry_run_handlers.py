@@ -83,7 +83,7 @@ def test_read_only_event_succeeds(functions, event):
 
 
 def test_store_of_cron_table_rejects_every_write(functions):
-    store = handler.get_app_context(is_live_handler=False).cron.rows
+    store = handler.get_breaker(is_live_handler=False).context.cron.rows
 
     with pytest.raises(InvalidInputError, match="read-only"):
         store.commit(Transaction(new_block_count=1))
@@ -91,9 +91,8 @@ def test_store_of_cron_table_rejects_every_write(functions):
         store.put_cached_statuses(make_orders(faded=1), ttl_seconds=60)
 
 
-@pytest.mark.parametrize("has_dry_run_tables", [True, False])
 @pytest.mark.parametrize("seed", range(3))
-def test_dry_run_writes_only_its_own_tables_under_random_events_and_faults(seed, has_dry_run_tables):
+def test_dry_run_writes_only_its_own_tables_under_random_events_and_faults(seed):
     generator, write_requests, orders = random.Random(seed), [], []
 
     def inject_fault(operation, request):
@@ -107,7 +106,7 @@ def test_dry_run_writes_only_its_own_tables_under_random_events_and_faults(seed,
 
     # The configuration rejects `live` with `dry_run`; the stores must not depend on that.
     with (
-        deploy_functions(dry_run=True, live=True, has_dry_run_tables=has_dry_run_tables) as functions,
+        deploy_functions(dry_run=True, live=True) as functions,
         patch("time.sleep"),
     ):
         dynamodb, tables = functions.dynamodb, functions.tables
@@ -133,5 +132,5 @@ def test_dry_run_writes_only_its_own_tables_under_random_events_and_faults(seed,
 
     other_tables = (tables.state, tables.directory, tables.operations, tables.outcomes, tables.shadow)
     assert [table for table in other_tables if any(table in request for request in write_requests)] == []
-    assert bool(write_requests) == has_dry_run_tables
+    assert write_requests
     assert functions.metrics[f"{PREFIX}HEARTBEAT"]

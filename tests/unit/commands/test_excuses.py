@@ -4,14 +4,14 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from fadebreaker import Breaker
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.services.commands.excuses import MAX_EXCUSE_COUNT
 from fadebreaker.services.records import Transaction
-from fadebreaker.services.sweep.run import run_sweep
 from tests.support.factories import NOW, make_order_hash, make_orders
-from tests.support.harness import InterceptingStore
+from tests.support.harness import InterceptingStore, replace_settings
 
 
 @pytest.fixture
@@ -225,7 +225,7 @@ def test_excuse_order_revokes_block_when_statistics_cannot_be_read(harness, monk
 
 def test_excuse_order_gives_no_warning_when_last_run_stored_no_statistics(harness):
     harness.add_orders(orders := make_orders(clean=20, faded=1))
-    run_sweep(replace(harness.create_context(), stores_statistics=False))
+    Breaker(replace_settings(harness.create_context(), stores_statistics=False)).run_sweep()
 
     assert harness.run_command("excuse", order=orders[-1].quote_id)["unmatched_order_ids"] == []
 

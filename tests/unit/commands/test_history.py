@@ -10,6 +10,7 @@ from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 from fadebreaker.services.commands.registry import execute_command, parse_request
 from fadebreaker.services.rate_text import format_rate_arithmetic
 from tests.support.factories import NOW, make_order_hash, make_orders, make_policy
+from tests.support.harness import replace_settings
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def test_query_rejects_invalid_options(harness, fields, message):
 @pytest.mark.parametrize("uses_wall_clock", [True, False])
 def test_explain_at_describes_block_in_force_then(harness, blocks, uses_wall_clock):
     harness.run_command("unblock", all=True, reset_level=True)
-    context = replace(harness.create_context(), uses_wall_clock=uses_wall_clock)
+    context = replace_settings(harness.create_context(), uses_wall_clock=uses_wall_clock)
     request = parse_request({"command": "explain", "filler": "acme", "at": NOW + 300})
 
     explanation = execute_command("explain", request, context)

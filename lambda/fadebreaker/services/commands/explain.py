@@ -65,7 +65,7 @@ def _explain_filler(
     is_shadow = request.shadow and not context.is_dry_run_stack
     store, policy = _get_shadow(view) if is_shadow else (context.store, view.policy)
     record = store.get_record(filler) if is_shadow else view.get_record(filler)
-    may_be_historical = request.at is not None or not context.uses_wall_clock
+    may_be_historical = request.at is not None or not context.settings.uses_wall_clock
     events = _list_events(store, filler_ids, limit=None if may_be_historical else _RECENT_EVENT_COUNT)
     revocations = [event for event in events if event.revoked_blocks]
 

@@ -73,7 +73,7 @@ def update_fillers(
                     after.is_blocked(now) > before.is_blocked(now) for _, before, after in batch
                 )
                 updates = [update for update, _, _ in batch]
-                context.commit(Transaction(updates=updates, new_block_count=block_count))
+                context.store.commit(Transaction(updates=updates, new_block_count=block_count))
             changes.update({each.filler: (each.filler, before, after, now) for each, before, after in batch})
 
     retry_on_conflict(commit_remaining)
@@ -92,7 +92,7 @@ def update_records(view: FleetView, fillers: Collection[str], transition: StateT
             if state != record.state:
                 updates.append(RecordUpdate(filler, record, replace(record, state=state)))
         for batch in batched(updates, MAX_COMMIT_WRITES, strict=False):
-            context.commit(Transaction(updates=batch))
+            context.store.commit(Transaction(updates=batch))
 
     retry_on_conflict(commit_updates)
 
@@ -115,7 +115,9 @@ def update_controls(
         if request.changes_state:
             incident = next((each for each in after.incidents if each not in before.incidents), None)
             event = replace(event, controls_before=before, controls_after=after, incident=incident)
-            context.commit(Transaction(controls_version=before.version, controls=after, fleet_events=[event]))
+            context.store.commit(
+                Transaction(controls_version=before.version, controls=after, fleet_events=[event])
+            )
         return after, event.at
 
     return retry_on_conflict(commit_controls)

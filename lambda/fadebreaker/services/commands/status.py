@@ -26,12 +26,12 @@ lazy from fadebreaker.services.preview import preview_decisions
 
 def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
     view, now = FleetView(context), context.clock()
-    until = MAX_TIMESTAMP if context.uses_wall_clock else now
+    until = MAX_TIMESTAMP if context.settings.uses_wall_clock else now
     get_revocations = context.start_read(
         partial(context.store.list_events, None, since=now - DAY, until=until, event_types=[EventType.REVOKE])
     )
     fleet_record, records, policy = view.fleet_record, view.records, view.policy
-    if not context.uses_wall_clock:
+    if not context.settings.uses_wall_clock:
         fleet_record, records = rewind_fleet(context.store, fleet_record, records, now)
     last_run, controls = fleet_record.last_run, fleet_record.controls
 

@@ -25,15 +25,54 @@ from fadebreaker.services.comparison.pairing import (
     Diagnosis,
     get_tolerance_seconds,
 )
+from fadebreaker.services.comparison.shadow import drop_prevented_orders
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import CronStores, StateStore
 from fadebreaker.services.records import FillerRecord, RecordUpdate
+from fadebreaker.services.sweep.classify import ClassifiedOrders, classify_orders
 from fadebreaker.services.sweep.commit import CommitResult
+from fadebreaker.services.sweep.last_run import FinishedRun
 from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FillerDecision, FleetInput
+from fadebreaker.services.sweep.reconcile import ReconciledFleet
+from fadebreaker.services.sweep.run import CompareDeciders
+from fadebreaker.services.sweep.start import Run, start_run
 
 
-def follow_cron(store: StateStore, cron: CronStores, now: int, *, is_first_run: bool) -> CronObservation:
+def start_run_beside_cron(context: AppContext, is_preview: bool) -> Run:
+    """A preview before the first run decides on the cron's rows, since none has been copied yet."""
+    assert context.cron
+    run = start_run(context, is_preview)
+    if is_preview and not run.fleet_record.last_run:
+        return replace(run, context=replace(context, store=context.cron.rows))
+    return run
+
+
+def prepare_cron_comparison(run: Run) -> CompareDeciders:
+    """Record the cron's new blocks, even if the run then fails."""
+    context = run.context
+    assert context.cron
+    if run.is_preview:
+        return lambda *_: None
+    observation = sync_cron_rows(
+        context.store, context.cron, run.now, is_first_run=not run.fleet_record.last_run
+    )
+
+    def record_differences(loaded_orders: LoadedOrders, finished: FinishedRun) -> None:
+        """`loaded_orders` includes the orders that the dry run's own blocks would have prevented."""
+        fleet_input, result = finished.classified.fleet_input, finished.result
+        context.store.put_diagnoses(list(_diagnose_fillers(observation, loaded_orders, fleet_input, result)))
+
+    return record_differences
+
+
+def classify_unprevented_orders(
+    run: Run, loaded_orders: LoadedOrders, fleet: ReconciledFleet
+) -> ClassifiedOrders:
+    return classify_orders(run, drop_prevented_orders(loaded_orders, fleet.records), fleet)
+
+
+def sync_cron_rows(store: StateStore, cron: CronStores, now: int, *, is_first_run: bool) -> CronObservation:
     """Record the cron's new blocks. Until a run has finished, also copy its rows into `store`."""
     observation = record_cron_rows(cron, now, is_first_run=is_first_run)
     if is_first_run:
@@ -49,17 +88,6 @@ def _seed_records(store: StateStore, states: Mapping[str, FillerState]) -> None:
         if not (record := records.get(filler, FillerRecord())).details and record.state != state
     ]
     commit_updates(store, updates)
-
-
-def record_cron_differences(
-    context: AppContext,
-    observation: CronObservation,
-    loaded_orders: LoadedOrders,
-    fleet_input: FleetInput,
-    result: CommitResult,
-) -> None:
-    """`loaded_orders` includes the orders that the dry run's own blocks would have prevented."""
-    context.store.put_diagnoses(list(_diagnose_fillers(observation, loaded_orders, fleet_input, result)))
 
 
 def _diagnose_fillers(

@@ -7,19 +7,20 @@ from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.decisions.block_spans import apply_window_reset, is_blocked_at
-from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.state import FillerState, reset_scoring_window
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
 from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.domain.orders.order import resolve_filler
 from fadebreaker.services.comparison.pairing import Cause, Diagnosis, get_tolerance_seconds
-from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import StateStore
-from fadebreaker.services.records import FillerRecord, LastRun
+from fadebreaker.services.records import FillerRecord, get_shadow_start
 from fadebreaker.services.sweep.commit import CommitResult, commit_decisions
+from fadebreaker.services.sweep.last_run import FinishedRun
 from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FillerDecision, FleetInput
 from fadebreaker.services.sweep.report import RunStatus, ShadowReport, compare_with_shadow
+from fadebreaker.services.sweep.run import CompareDeciders
+from fadebreaker.services.sweep.start import Run
 lazy from fadebreaker.services.comparison.diagnosis import (
     Scenario,
     Substitution,
@@ -29,13 +30,6 @@ lazy from fadebreaker.services.comparison.diagnosis import (
 )
 
 _logger = logging.getLogger(__name__)
-
-
-def get_shadow_start(last_run: LastRun | None, policy: Policy | None, default: int) -> int:
-    """Return the time of the first run with `policy` as the shadow policy, or `default` if it is new."""
-    if policy is None:
-        return 0
-    return last_run.shadow_started_at if last_run and last_run.shadow_policy == policy else default
 
 
 def drop_prevented_orders(loaded_orders: LoadedOrders, records: Mapping[str, FillerRecord]) -> LoadedOrders:
@@ -50,16 +44,18 @@ def drop_prevented_orders(loaded_orders: LoadedOrders, records: Mapping[str, Fil
     return replace(loaded_orders, rows=rows)
 
 
-def run_shadow_policy(
-    context: AppContext,
-    policy: Policy,
-    loaded_orders: LoadedOrders,
-    enforced_input: FleetInput,
-    enforced: CommitResult,
-    status: RunStatus,
-    previous_run: LastRun | None,
-) -> ShadowReport:
+def prepare_shadow_comparison(run: Run) -> CompareDeciders:
+    return lambda _, finished: _run_shadow_policy(run, finished)
+
+
+def _run_shadow_policy(run: Run, finished: FinishedRun) -> ShadowReport | None:
     """Never raises, as the enforced run has succeeded."""
+    if (status := finished.status) is RunStatus.INTERRUPTED:
+        return None
+    context, previous_run, enforced = run.context, run.fleet_record.last_run, finished.result
+    loaded_orders, enforced_input = finished.classified.loaded_orders, finished.classified.fleet_input
+    policy = context.settings.shadow_policy
+    assert policy
     assert context.shadow_store
     # The shadow's events are stored, but not published.
     enforced_store, context = context.store, replace(context, store=context.shadow_store, publishers=())

@@ -89,7 +89,7 @@ def observe_orders(
     start = window_start = now - context.policy.window_seconds
     covered_spans = [(start, min(now, fleet_windows.coverage.loaded_through + 1))]
     unclassified = [*orders for orders in fleet_windows.unscored.values()]
-    if context.has_order_files:
+    if context.settings.has_order_files:
         start = now - RETENTION_SECONDS  # files also hold the orders before the window
         covered_spans = compute_file_coverage((row.deadline for row in loaded_orders.rows), start, now)
         older_rows = [row for row in loaded_orders.rows if start <= row.deadline < window_start]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.history.keys import list_bucket_keys, list_statistics_keys
 from fadebreaker.services.history.observation import OrderObservation, observe_orders
 from fadebreaker.services.history.segments import (
     END_KEY,
@@ -25,25 +26,15 @@ from fadebreaker.services.history.segments import (
     encode_item,
     encode_segments,
     get_orders_key,
-    list_buckets,
     load_order_segments,
     merge_spans,
 )
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
+from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import FleetRecord, StatisticsKey, StatisticsWrite, Transaction
 from fadebreaker.services.sweep.load import LoadedOrders
 
 MAX_TRANSACTION_BYTES = 2_000_000  # of DynamoDB's 4 MB; the last run and the index are added to it
-
-
-def list_statistics_keys(context: AppContext, now: int) -> list[StatisticsKey]:
-    """Return the items that a sweep reads in the same request as the fleet record."""
-    uncached_keys = [key for key in _list_bucket_keys(context, now) if key not in context.statistics_cache]
-    return [INDEX_KEY, *uncached_keys] if context.stores_statistics else []
-
-
-def _list_bucket_keys(context: AppContext, now: int) -> list[StatisticsKey]:
-    return list(map(get_orders_key, list_buckets(now - context.policy.window_seconds, now)))
 
 
 def commit_with_statistics(
@@ -60,9 +51,11 @@ def commit_with_statistics(
     `initial_record` must have been read with `list_statistics_keys`.
     """
     initial_reads, version = [initial_record], transaction.controls_version or 0
-    cache = context.statistics_cache
+    cache = context.caches.statistics
     observation = (
-        observe_orders(context, loaded_orders, fleet_windows, now) if context.stores_statistics else None
+        observe_orders(context, loaded_orders, fleet_windows, now)
+        if context.settings.stores_statistics
+        else None
     )
 
     def commit_changes() -> bool:
@@ -78,11 +71,11 @@ def commit_with_statistics(
             return True
         batches = _plan_batches(context, observation, items) if observation else [[]]
         for batch in batches[:-1]:
-            context.commit(Transaction(statistics=batch))
-        context.commit(replace(transaction, statistics=batches[-1]))
+            commit_and_publish(context, Transaction(statistics=batch))
+        commit_and_publish(context, replace(transaction, statistics=batches[-1]))
         items |= {write.key: write.body for batch in batches for write in batch}
         cache.update(
-            {key: items[key] for key in (INDEX_KEY, *_list_bucket_keys(context, now)) if key in items}
+            {key: items[key] for key in (INDEX_KEY, *list_bucket_keys(context, now)) if key in items}
         )
         return True
 

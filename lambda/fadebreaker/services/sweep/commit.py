@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.decisions.transitions import Action
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import FillerRecord, FleetRecord, Transaction
 from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, plan_run
 
@@ -34,6 +36,7 @@ def commit_decisions(
 ) -> CommitResult:
     """`fleet_record` must have been read before `records`, so that every block is in one or the other."""
     version = fleet_input.controls.version
+    fleet_record = replace(fleet_record, controls=fleet_input.controls)
     committed: list[FillerDecision] = []
     initial_reads = [(fleet_record, records)]
 
@@ -46,7 +49,9 @@ def commit_decisions(
         block_limit = fleet_record.blocks_started + plan.block_quota
         is_interrupted = write and fleet_record.controls.version != version
         should_commit = write and not is_interrupted
-        for batch in _split_into_batches(plan.decisions, context.max_commit_writes) if should_commit else ():
+        for batch in (
+            _split_into_batches(plan.decisions, context.settings.max_commit_writes) if should_commit else ()
+        ):
             if updates := [decision.update for decision in batch if decision.update]:
                 transaction = Transaction(
                     controls_version=version,
@@ -54,7 +59,7 @@ def commit_decisions(
                     new_block_count=sum(decision.action is Action.BLOCK for decision in batch),
                     block_limit=block_limit,
                 )
-                context.commit(transaction)
+                commit_and_publish(context, transaction)
             committed.extend(batch)
         return CommitResult(
             records=records,

@@ -12,22 +12,43 @@ from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
+from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import Transaction
+from fadebreaker.services.sweep.classify import ClassifiedOrders
+from fadebreaker.services.sweep.start import Run
 
 
-def update_incidents(
+def apply_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders:
+    """Detect incidents, and build the windows again if that changes which fades are excused."""
+    fleet_input, now, last_run = classified.fleet_input, run.now, run.fleet_record.last_run
+    if last_run and last_run.at > now:  # a later run has seen more of every incident
+        return classified
+    fleet_windows, policy = fleet_input.fleet_windows, fleet_input.policy
+    controls = _update_incidents(
+        run.context, fleet_windows, fleet_input.controls, now, write=not run.is_preview
+    )
+    if controls.list_excuses(policy) != fleet_input.controls.list_excuses(policy):
+        fleet_windows = classified.loaded_orders.build_windows(controls, now, policy)
+    return replace(
+        classified, fleet_input=replace(fleet_input, controls=controls, fleet_windows=fleet_windows)
+    )
+
+
+def _update_incidents(
     context: AppContext, fleet_windows: FleetWindows, controls: FleetControls, now: int, *, write: bool
 ) -> FleetControls:
     """Return the controls to decide under. They have a new version only if they were stored."""
-    if any(policy and policy.incident_detection for policy in (context.policy, context.shadow_policy)):
+    if any(
+        policy and policy.incident_detection for policy in (context.policy, context.settings.shadow_policy)
+    ):
         updated = _detect_incidents(fleet_windows, controls, now)
     else:
         updated = close_incidents(controls)
     if write and updated != controls:
         events = list(_create_events(controls, updated, now))[:MAX_COMMIT_WRITES]
         try:
-            context.commit(
-                Transaction(controls_version=controls.version, controls=updated, fleet_events=events)
+            commit_and_publish(
+                context, Transaction(controls_version=controls.version, controls=updated, fleet_events=events)
             )
         except WriteConflictError:
             pass  # the sweep's own commit is then rejected too, and reports the interruption

@@ -1,6 +1,6 @@
 """Loads a sweep's orders from the source, the stored messages and the order service."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -13,6 +13,7 @@ from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orde
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import OrderBatch, OrderStatusClient
 from fadebreaker.services.status_cache import apply_statuses, is_status_unknown
+from fadebreaker.services.sweep.start import Run
 
 
 class LoadedOrders(Struct, frozen=True, kw_only=True):
@@ -39,28 +40,28 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
         return fleet_windows
 
 
-def load_orders(context: AppContext, now: int, cutoff_time: int, *, cache_statuses: bool) -> LoadedOrders:
-    """`cutoff_time` is the last deadline that this sweep may classify."""
+def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | None = None) -> LoadedOrders:
+    context, now, cutoff_time = run.context, run.now, run.cutoff_time
     since, store = now - context.lookback_seconds, context.store
     batch = context.source.read_orders(since=since, now=now) if context.source else OrderBatch(orders=[])
     rows = batch.orders
     merged_count = 0
-    if context.live:
-        rows, merged_count = _merge_messages(rows, store.iterate_messages(since=since))
+    if iterate_messages:
+        rows, merged_count = _merge_messages(rows, iterate_messages(since=since))
     coverage = Coverage(
         loaded_through=min(cutoff_time, get_loaded_through(batch, now, context.policy)),
         reported_through=cutoff_time,
         newest_by_chain=batch.loads.newest_by_chain if batch.loads else None,
         ignores_unfilled=bool(
-            batch.loads and not context.order_service and context.unfilled_orders == "ignore"
+            batch.loads and not context.order_service and context.settings.unfilled_orders == "ignore"
         ),
     )
     unanswered_count = 0
     if client := context.order_service:
         rows, unanswered_count = _resolve_statuses(context, client, rows, coverage, now)
         coverage = replace(coverage, needs_status=True)
-        if cache_statuses:
-            context.status_cache.flush_statuses(store, ttl_seconds=context.ttl_seconds)
+        if not run.is_preview:
+            context.caches.statuses.flush_statuses(store, ttl_seconds=context.ttl_seconds)
     return LoadedOrders(
         rows=rows,
         coverage=coverage,
@@ -115,7 +116,7 @@ def _resolve_statuses(
     context: AppContext, client: OrderStatusClient, rows: Sequence[Order], coverage: Coverage, now: int
 ) -> tuple[Sequence[Order], int]:
     """Return the rows with every known status, and the number of orders that still have none."""
-    since, policy, cache = now - context.lookback_seconds, context.policy, context.status_cache
+    since, policy, cache = now - context.lookback_seconds, context.policy, context.caches.statuses
     cached = cache.get_statuses(context.store, since=since, now=now, period_seconds=policy.period_seconds)
     rows = apply_statuses(rows, cached)
     if not (unresolved := _find_unresolved_orders(rows, coverage, since, policy)):

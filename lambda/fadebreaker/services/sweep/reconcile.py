@@ -13,9 +13,11 @@ from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.state import INITIAL_STATE
 from fadebreaker.domain.events import AuditEvent
-from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
+from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import FillerRecord, FleetRecord, RecordUpdate, Transaction
+from fadebreaker.services.sweep.load import LoadedOrders
+from fadebreaker.services.sweep.start import Run
 
 _SUFFIX_LENGTH = 8
 _MAX_ADDRESS_COUNT = 1000  # keeps a record far below DynamoDB's item limit
@@ -27,6 +29,7 @@ type AddressSuffixes = Mapping[str, tuple[str, ...]]
 class ReconciledFleet(Struct, frozen=True):
     fleet_record: FleetRecord
     records: dict[str, FillerRecord]
+    addresses: AddressSuffixes
     warnings: list[str]
 
 
@@ -37,10 +40,10 @@ def group_addresses(directory: Mapping[str, str]) -> AddressSuffixes:
     return {filler: tuple(sorted(values)[:_MAX_ADDRESS_COUNT]) for filler, values in suffixes.items()}
 
 
-def reconcile_records(
-    context: AppContext, fleet_record: FleetRecord, addresses: AddressSuffixes, now: int, *, write: bool
-) -> ReconciledFleet:
-    """Read every record. Without `write`, the corrections apply only to the returned values."""
+def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
+    """Read every record. If the run stores no decision, the corrections apply only to the returned values."""
+    context, fleet_record, now, write = run.context, run.fleet_record, run.now, run.stores_decisions
+    addresses = group_addresses(loaded_orders.directory)
     store, warnings = context.store, dict[str, None]()
 
     def commit_corrections() -> ReconciledFleet:
@@ -56,20 +59,22 @@ def reconcile_records(
         version, controls = fleet_record.controls.version, _transfer_excuses(fleet_record.controls, transfers)
         if not (write and groups):
             records |= {update.filler: update.record for update in updates}
-            return ReconciledFleet(replace(fleet_record, controls=controls), records, list(warnings))
+            return ReconciledFleet(
+                replace(fleet_record, controls=controls), records, addresses, list(warnings)
+            )
         try:
             if controls != fleet_record.controls:
                 controls = replace(controls, version=version + 1)
-                context.commit(Transaction(controls_version=version, controls=controls))
+                commit_and_publish(context, Transaction(controls_version=version, controls=controls))
                 fleet_record = replace(fleet_record, controls=controls)
             for batch in batched(groups, _GROUPS_PER_COMMIT, strict=False):
                 updates = [update for group in batch for update in group]
-                context.commit(Transaction(controls_version=controls.version, updates=updates))
+                commit_and_publish(context, Transaction(controls_version=controls.version, updates=updates))
         except WriteConflictError:
             # After a command, the sweep's own commit is rejected too, and reports the interruption.
             write = store.get_fleet_record().controls.version == fleet_record.controls.version
             raise
-        return ReconciledFleet(fleet_record, store.list_records(), list(warnings))
+        return ReconciledFleet(fleet_record, store.list_records(), addresses, list(warnings))
 
     return retry_on_conflict(commit_corrections)
 

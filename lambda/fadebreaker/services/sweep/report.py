@@ -85,6 +85,7 @@ class RunReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     shadow: ShadowReport | None = None
     incidents: Sequence[Incident]  # those that overlap the window and are not dismissed
     revoked: Sequence[str] = ()  # the fillers for which this run revoked a block
+    fillers_omitted: int = 0  # from `fillers`, in the response of a Lambda function
 
 
 def build_filler_reports(

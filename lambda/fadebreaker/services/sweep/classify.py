@@ -1,0 +1,27 @@
+"""Builds each filler's window from the loaded orders."""
+
+from msgspec import Struct
+
+from fadebreaker.domain.feed_health import FeedHealth
+from fadebreaker.services.sweep.load import LoadedOrders
+from fadebreaker.services.sweep.plan import FleetInput
+from fadebreaker.services.sweep.reconcile import ReconciledFleet
+from fadebreaker.services.sweep.start import Run
+
+
+class ClassifiedOrders(Struct, frozen=True, kw_only=True):
+    fleet_input: FleetInput
+    loaded_orders: LoadedOrders  # those that the windows were built from
+    feed_health: FeedHealth | None = None
+
+
+def classify_orders(run: Run, loaded_orders: LoadedOrders, fleet: ReconciledFleet) -> ClassifiedOrders:
+    controls, policy = fleet.fleet_record.controls, run.context.policy
+    fleet_input = FleetInput(
+        fleet_windows=loaded_orders.build_windows(controls, run.now, policy),
+        controls=controls,
+        now=run.now,
+        policy=policy,
+        addresses=fleet.addresses,
+    )
+    return ClassifiedOrders(fleet_input=fleet_input, loaded_orders=loaded_orders)
