@@ -1,27 +1,29 @@
-"""The `fadebreaker` program: `cli.main`, with interpreter settings for a faster start and exit."""
+"""The `fadebreaker` program: `cli.main`, with the settings that affect the whole process."""
 
-import atexit
 import gc
 import os
+import sys
 
-from fadebreaker.cli import main
-from fadebreaker.common.lazy_imports import defer_imports
+lazy from stamina.instrumentation import set_on_retry_hooks
+
+lazy from fadebreaker.cli import main
 
 
 def run_program() -> int:
-    exit_status = None
-
-    # Registered first, so it runs after every other exit handler, in place of freeing each module.
-    @atexit.register
-    def exit_immediately() -> None:
-        if exit_status == 0:
-            os._exit(0)
-
     # Orders hold no cycles, and collecting among millions of them would dominate a large replay.
     gc.set_threshold(200_000)
-    with defer_imports():
-        exit_status = main()  # flushes its output if it succeeds
+    set_on_retry_hooks([])  # a retry is routine, so it is not logged
+    _reopen_closed_streams()
+    exit_status = main()
+    gc.freeze()  # the interpreter's exit then skips a collection of every module
     return exit_status
+
+
+def _reopen_closed_streams() -> None:
+    """Python sets a closed standard stream to None. Opened in this order, each gets its usual descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))  # noqa: PTH123, SIM115
 
 
 if __name__ == "__main__":

@@ -19,12 +19,7 @@ from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import AppContext, ServiceSettings
 from fadebreaker.services.ports import OrderSource, StateStore
 lazy from fadebreaker.adapters.aws.account import AwsAccount
-lazy from fadebreaker.adapters.aws.clients import (
-    build_client_config,
-    create_session,
-    register_json_parser,
-    register_json_serializer,
-)
+lazy from fadebreaker.adapters.aws.clients import build_client_config, create_session, register_json_parser
 lazy from fadebreaker.adapters.aws.deployed_stack import Stack
 lazy from fadebreaker.adapters.aws.table_inspection import register_table_diagnostics
 lazy from fadebreaker.adapters.publishers.logs import LogPublisher
@@ -79,7 +74,6 @@ def create_deployed_context(
     config = build_client_config(read_timeout=3 if is_live_handler else 10, validate=False)
     client = session.client("dynamodb", config=config)
     register_json_parser(client)
-    register_json_serializer(client)
     register_table_diagnostics(client, list_tables(settings))
     dry_run_tables = tables.select_dry_run_tables()
     if settings.dry_run and not dry_run_tables:

@@ -8,7 +8,6 @@ import pytest
 from fadebreaker import Breaker
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.cli import main
-from fadebreaker.common.timestamps import DAY
 from fadebreaker.config.settings import StackOutput, TableNames
 from fadebreaker.services.context import AppContext
 from tests.e2e.proxy import RecordingProxy
@@ -81,7 +80,7 @@ def test_state_changing_command_is_rejected_on_dry_run_stack(deploy_with_cron_ro
 
     for command in STATE_CHANGING_COMMANDS:
         assert run_command(stack, command) == 2
-        assert "dry_run = true" in capsys.readouterr().err
+        assert ("dry_run = true" if has_output else "deploy it with this release") in capsys.readouterr().err
 
     assert [run_command(stack, command) for command in ("status", "log", "excuse --list")] == [0, 0, 0]
     assert run_command(stack, "compare") == 2  # the enforced run is not taken for the dry run's
@@ -99,22 +98,8 @@ def test_send_is_rejected_on_dry_run_stack(deploy_with_cron_row, proxy, capsys):
     assert "dry_run = true" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("has_output", [True, False])
-def test_state_changing_command_succeeds_on_enforcing_stack(deploy_with_cron_row, proxy, has_output):
-    stack = deploy_with_cron_row(dry_run=False, has_output=has_output)
+def test_state_changing_command_succeeds_on_enforcing_stack(deploy_with_cron_row, proxy):
+    stack = deploy_with_cron_row(dry_run=False, has_output=True)
 
     assert run_command(stack, f"unblock {FILLER} --reset-level") == 0
     assert stack.read_state_rows()[FILLER]["consecutiveBlocks"] == 0
-
-
-def test_command_needs_recent_run_when_output_is_absent_and_function_is_unreadable(
-    deploy_with_cron_row, proxy, capsys
-):
-    stack = deploy_with_cron_row(dry_run=False, has_output=False)
-    proxy.denied_actions.add("lambda:GetFunctionConfiguration")
-
-    assert run_command(stack, "stop") == 1
-    assert "cannot determine whether" in capsys.readouterr().err
-
-    store_run(stack, int(time.time()) + DAY)
-    assert run_command(stack, "stop") == 0

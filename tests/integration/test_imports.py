@@ -31,6 +31,32 @@ CASES = {
 }
 
 
+def test_api_changes_no_process_setting(tmp_path):
+    script = """
+import gc, sys, stamina
+from stamina.instrumentation import get_on_retry_hooks
+
+def get_settings():
+    return gc.get_threshold(), gc.get_freeze_count(), sys.get_lazy_imports(), get_on_retry_hooks()
+
+expected = get_settings()
+from fadebreaker import Breaker
+from fadebreaker.common.errors import WriteConflictError
+from fadebreaker.common.retry import retry_on_conflict
+
+Breaker.from_state_file(sys.argv[1], orders=["examples/orders.csv"]).run_sweep(dry_run=True)
+attempts = iter([True, True, False])
+
+def commit_transaction():
+    if next(attempts):
+        raise WriteConflictError
+
+retry_on_conflict(commit_transaction)
+assert get_settings() == expected
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "state.db"], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize(("code", "unused_modules"), CASES.values(), ids=CASES)
 def test_code_path_imports_no_unused_library(code, unused_modules):
     script = f"{code}; import sys; print(); print(*sys.modules, flush=True)"

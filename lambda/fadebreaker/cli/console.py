@@ -1,12 +1,14 @@
 """Terminal output. Standard output carries the result; notes and progress go to standard error."""
 
 import io
+import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 lazy from threading import Timer
 
-import msgspec
+lazy import msgspec
 lazy from rich import progress as rich_progress
 lazy from rich.console import Console
 
@@ -20,7 +22,16 @@ def print_json(document: object) -> None:
 
 
 def print_to_stderr(text: str) -> None:
-    print(text, file=sys.stderr)
+    """A note that cannot be written does not fail the command."""
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:
+        discard_output(sys.stderr)
+
+
+def discard_output(stream: TextIO) -> None:
+    """Call after a failed write, or Python fails again as it flushes `stream` on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager

@@ -96,8 +96,7 @@ state_options = group_options("options", StateOptions, *STATE_OPTIONS)
 
 
 def create_aws_session(options: AwsOptions) -> Session:
-    # The AWS CLI reads AWS_REGION; botocore does not.
-    return create_session(options.profile, options.region or os.environ.get("AWS_REGION"))
+    return create_session(options.profile, options.region)
 
 
 def open_stack(name: str | None, options: AwsOptions) -> Stack:

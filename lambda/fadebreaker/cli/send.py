@@ -22,6 +22,7 @@ from fadebreaker.cli.options import (
 )
 from fadebreaker.common.formatting import format_count
 from fadebreaker.common.timestamps import DAY
+from fadebreaker.config.settings import MAX_ORDERS_PER_MESSAGE
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.orders.classification import FADES, Coverage, classify_orders
 from fadebreaker.domain.orders.order import Order, deduplicate_orders
@@ -53,7 +54,7 @@ def send_orders(paths: Sequence[str], stack: str | None, json: bool, aws: AwsOpt
     for order, classification in zip(orders, classify_orders(orders, coverage, STANDARD), strict=True):
         (fades if classification in FADES else other_orders).append(order)
     is_backlog = len(orders) > _MAX_UNPACKED_ORDER_COUNT
-    array_size = deployed_stack.get_max_orders_per_message() if is_backlog else 1
+    array_size = MAX_ORDERS_PER_MESSAGE if is_backlog else 1
     with show_progress("Sending orders", len(orders)) as add_completed:
         # The first call completes before any fade is sent, so that no fade rate lacks its clean fills.
         for group, size in ((other_orders, array_size), (fades, min(array_size, _MAX_FADES_PER_MESSAGE))):

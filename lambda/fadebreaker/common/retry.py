@@ -16,9 +16,8 @@ class ThrottledError(Exception):
 
 
 def _retry[T](operation: Callable[[], T], error_type: type[Exception], attempts: int, wait_max: float) -> T:
-    with suppress(error_type):  # the first attempt usually succeeds, and then stamina is never imported
+    with suppress(error_type):  # the first attempt usually succeeds, and then stamina's core is not imported
         return operation()
-    stamina.instrumentation.set_on_retry_hooks([])  # a retry is routine, so it is not logged
     caller = stamina.RetryingCaller(
         attempts=attempts - 1, timeout=None, wait_initial=0.01, wait_max=wait_max, wait_jitter=0.02
     )

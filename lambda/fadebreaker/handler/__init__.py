@@ -6,18 +6,12 @@ import gc
 # Before the other imports: garbage collection during them takes a seventh of a cold start.
 gc.set_threshold(100_000)
 
-from importlib import import_module
-
-from fadebreaker.common.lazy_imports import defer_imports
-
-with defer_imports():
-    import_module("botocore.session")  # at init, not in the first request
-
 import os
 from functools import cache
 from typing import Any
 
 import msgspec
+from stamina.instrumentation import set_on_retry_hooks
 lazy from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from fadebreaker import bootstrap
@@ -27,6 +21,8 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE, RuntimeSettings
 from fadebreaker.handler.invocation import handle_invocation
 lazy from fadebreaker.handler.sqs_batch import handle_sqs_batch
+
+set_on_retry_hooks([])  # a retry is routine, so it is not logged
 
 
 def handler(event: object, context: LambdaContext) -> dict[str, Any]:

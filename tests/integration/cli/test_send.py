@@ -45,20 +45,13 @@ def queue(monkeypatch):
         yield queue
 
 
-@pytest.mark.parametrize(
-    ("outputs", "fill_count", "expected_message_count"),
-    [
-        ({}, 995, 995 + 25),
-        ({"MaxOrdersPerMessage": "20"}, 95, 95 + 25),
-        ({"MaxOrdersPerMessage": "20"}, 995, 50 + 7),
-    ],
-)
+@pytest.mark.parametrize(("fill_count", "expected_message_count"), [(95, 95 + 25), (995, 50 + 7)])
 def test_send_delivers_every_order_once_with_fades_last(
-    queue, tmp_path, monkeypatch, outputs, fill_count, expected_message_count
+    queue, tmp_path, monkeypatch, fill_count, expected_message_count
 ):
     fades, fills = make_orders(faded=25, every=100), make_orders(clean=fill_count)
     write_order_file(tmp_path / "orders.parquet", fades + fills)
-    monkeypatch.setattr(Stack, "__init__", lambda stack, *_: setattr(stack, "_outputs", outputs))
+    monkeypatch.setattr(Stack, "__init__", lambda *_: None)
     monkeypatch.setattr(
         Stack, "send_messages", lambda _, bodies: send_messages(boto3.Session(), queue.url, bodies)
     )

@@ -2,7 +2,7 @@ from threading import Barrier
 
 import pytest
 
-from fadebreaker.adapters.aws.clients import register_json_parser, register_json_serializer
+from fadebreaker.adapters.aws.clients import register_json_parser
 from fadebreaker.adapters.aws.dynamodb_batch import iterate_items, put_items
 from fadebreaker.common.errors import ServiceUnavailableError
 from tests.support.dynamodb import FakeServiceError, create_tables
@@ -18,7 +18,6 @@ def make_items(item_count):
 def client(fake_dynamodb):
     client = create_dynamodb_client(fake_dynamodb.url)
     register_json_parser(client)
-    register_json_serializer(client)
     return client
 
 
@@ -27,18 +26,23 @@ def table(client):
     return create_tables(client).operations
 
 
-def test_serializer_sends_what_botocore_does(client, table, fake_dynamodb):
-    requests, items = [], make_items(3)
-    fake_dynamodb.before = lambda operation, request: requests.append(request)
+@pytest.mark.parametrize("body", [{"B": bytes(range(256))}, {"BS": [b"\xff"]}, {"S": '"B"'}, {"N": "-1.5"}])
+def test_json_parser_returns_what_botocore_does(client, table, fake_dynamodb, body):
+    nested = {"M": {"list": {"L": [{"NULL": True}, {"BOOL": False}, {"SS": ["é"]}]}}}
+    items = [item | {"body": body, "nested": nested} for item in make_items(3)]
+    put_items(client, table, items)
+    keys = [{"pk": item["pk"], "sk": item["sk"]} for item in items]
+    condition = {"KeyConditionExpression": "pk = :pk", "ExpressionAttributeValues": {":pk": keys[0]["pk"]}}
+    plain_client = create_dynamodb_client(fake_dynamodb.url)
 
-    for each in (client, create_dynamodb_client(fake_dynamodb.url)):
-        each.transact_write_items(
-            TransactItems=[{"Put": {"TableName": table, "Item": item}} for item in items]
-        )
-        put_items(each, table, items)
-
-    tokens = {requests[index].pop("ClientRequestToken") for index in (0, 2)}
-    assert (requests[:2], len(tokens)) == (requests[2:], 2)
+    for operation, request in [
+        ("scan", {"TableName": table, "Limit": 2}),
+        ("query", {"TableName": table, **condition}),
+        ("batch_get_item", {"RequestItems": {table: {"Keys": keys}}}),
+    ]:
+        actual, expected = (getattr(caller, operation)(**request) for caller in (client, plain_client))
+        del actual["ResponseMetadata"], expected["ResponseMetadata"]
+        assert actual == expected
 
 
 def test_put_items_writes_batches_concurrently(client, table, fake_dynamodb):

@@ -35,6 +35,8 @@ class AwsAccount:
         with translate_aws_errors(f"SNS topic {topic_arn}"):
             client = self._session.client("sns", region_name=topic_arn.split(":")[3], config=_CLIENT_CONFIG)
             pages = client.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=topic_arn)
-            arns = [each["SubscriptionArn"] for page in pages for each in page["Subscriptions"]]
+            arns = [
+                subscription["SubscriptionArn"] for page in pages for subscription in page["Subscriptions"]
+            ]
         # An unconfirmed subscription has "PendingConfirmation" in place of its ARN.
         return sum(arn.startswith("arn:") for arn in arns), arns.count("PendingConfirmation")

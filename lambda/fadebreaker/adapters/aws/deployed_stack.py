@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from boto3 import Session
+lazy from mypy_boto3_dynamodb import DynamoDBClient
 
 from fadebreaker.adapters.aws.clients import build_client_config, register_json_parser, translate_aws_errors
 from fadebreaker.adapters.sources.filler_directory import DynamoDirectory
 from fadebreaker.adapters.stores.dry_run import open_cron_stores
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
-from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.settings import (
     ENVIRONMENT_VARIABLE,
     DryRunError,
@@ -22,26 +23,23 @@ from fadebreaker.config.settings import (
 from fadebreaker.services.ports import Clock, CronStores
 lazy from fadebreaker.adapters.aws.queue_sender import send_messages
 
-if TYPE_CHECKING:
-    from boto3 import Session
-    from mypy_boto3_dynamodb import DynamoDBClient
-
 _LONGEST_RUN_SECONDS = 910
-_MAX_DEPLOYMENT_SECONDS = HOUR  # the previous function may still store runs while a deployment proceeds
 
 
-def _select_outputs(outputs: dict[str, str], construct_id: str, name: str, where: str) -> dict[str, str]:
+def _select_outputs(
+    outputs: dict[str, str], construct_id: str, name: str, stack_label: str
+) -> dict[str, str]:
     """The outputs of one breaker, without the prefix that its construct path gives their keys."""
     candidates = (key.removesuffix(StackOutput.OPERATIONS_TABLE) for key in sorted(outputs))
     required_keys = (StackOutput.OPERATIONS_TABLE, StackOutput.OUTCOMES_TABLE, StackOutput.STATE_TABLE)
     prefixes = [prefix for prefix in candidates if all(prefix + key in outputs for key in required_keys)]
     if not prefixes:
-        raise InvalidInputError(f"{where} is not a fadebreaker stack, or has not finished deploying")
+        raise InvalidInputError(f"{stack_label} is not a fadebreaker stack, or has not finished deploying")
     selected = [StackOutput.build_prefix(construct_id)] if construct_id else prefixes
     if len(selected) > 1 or selected[0] not in prefixes:
-        problem = f"no breaker {construct_id!r}" if construct_id else f"{len(prefixes)} breakers"
+        cause = f"no breaker {construct_id!r}" if construct_id else f"{len(prefixes)} breakers"
         choices = " or ".join(f"--stack {name}/{prefix or 'Default'}" for prefix in prefixes)
-        raise InvalidInputError(f"{where} has {problem}; use {choices}")
+        raise InvalidInputError(f"{stack_label} has {cause}; use {choices}")
     [prefix] = selected
     return {key.removeprefix(prefix): value for key, value in outputs.items() if key.startswith(prefix)}
 
@@ -53,20 +51,19 @@ class Stack:
             raise InvalidInputError("no AWS region is set; give --region, or a --profile that has one")
         name, _, construct_id = (name, "", "") if name.startswith("arn:") else name.partition("/")
         self._name, self._session = name, session
-        where = f"stack {name!r} in {session.region_name}"
-        with translate_aws_errors(where):
+        stack_label = f"stack {name!r} in {session.region_name}"
+        with translate_aws_errors(stack_label):
             cloudformation = session.client("cloudformation", config=build_client_config(attempts=3))
             try:
-                found = cloudformation.describe_stacks(StackName=name)["Stacks"][0]
+                stack = cloudformation.describe_stacks(StackName=name)["Stacks"][0]
             except cloudformation.exceptions.ClientError as error:
                 if error.response["Error"]["Code"] == "ValidationError":
                     raise InvalidInputError(
-                        f"there is no {where}; check --stack, --region and --profile"
+                        f"there is no {stack_label}; check --stack, --region and --profile"
                     ) from None
                 raise
-        outputs = {output["OutputKey"]: output["OutputValue"] for output in found.get("Outputs", [])}
-        self._outputs = _select_outputs(outputs, construct_id, name, where)
-        self._deployed_at = found.get("LastUpdatedTime", found["CreationTime"]).timestamp()
+        outputs = {output["OutputKey"]: output["OutputValue"] for output in stack.get("Outputs", [])}
+        self._outputs = _select_outputs(outputs, construct_id, name, stack_label)
         self._tables = TableNames(
             state=self._outputs[StackOutput.STATE_TABLE],
             operations=self._outputs[StackOutput.OPERATIONS_TABLE],
@@ -89,10 +86,7 @@ class Stack:
 
     def get_settings(self) -> RuntimeSettings:
         """The deployed function's settings. Needs `lambda:GetFunctionConfiguration`."""
-        return self._read_settings(f"the settings of stack {self._name!r}")
-
-    def _read_settings(self, error_context: str) -> RuntimeSettings:
-        with translate_aws_errors(error_context):
+        with translate_aws_errors(f"the settings of stack {self._name!r}"):
             client = self._session.client("lambda", config=build_client_config(attempts=3))
             function = client.get_function_configuration(FunctionName=self._outputs[StackOutput.FUNCTION])
         encoded = function.get("Environment", {}).get("Variables", {}).get(ENVIRONMENT_VARIABLE, "")
@@ -114,22 +108,17 @@ class Stack:
 
     def open_writable_store(self, command: str) -> DynamoStore:
         """Raises `DryRunError` on a stack with dry_run, whatever the caller's credentials allow."""
-        if self._is_dry_run():
-            raise DryRunError(command)
+        self._require_enforcing_stack(command)
         return DynamoStore(self._dynamodb, self._tables)
 
-    def _is_dry_run(self) -> bool:
-        if StackOutput.DRY_RUN in self._outputs:
-            return self._outputs[StackOutput.DRY_RUN] == "true"
-        # A stack without that output has an operator policy that cannot read the function's configuration,
-        # so look first for what a dry run never has: a queue, or a run stored since the last deployment.
-        if StackOutput.QUEUE_URL in self._outputs:
-            return False
-        last_run = self.open_read_only_store().get_fleet_record().last_run
-        if last_run and last_run.at > self._deployed_at + _MAX_DEPLOYMENT_SECONDS:
-            return False
-        error_context = f"cannot determine whether stack {self._name!r} has dry_run set; deploy it again"
-        return self._read_settings(error_context).dry_run
+    def _require_enforcing_stack(self, command: str) -> None:
+        if StackOutput.DRY_RUN not in self._outputs:
+            raise InvalidInputError(
+                f"stack {self._name!r} has no {StackOutput.DRY_RUN} output, so it may be a dry run; "
+                f"deploy it with this release before you use `{command}`"
+            )
+        if self._outputs[StackOutput.DRY_RUN] == "true":
+            raise DryRunError(command)
 
     def open_shadow_store(self) -> DynamoStore | None:
         if self._tables.select_dry_run_tables():
@@ -166,12 +155,8 @@ class Stack:
             )
         return payload
 
-    def get_max_orders_per_message(self) -> int:
-        return int(self._outputs.get(StackOutput.MAX_ORDERS_PER_MESSAGE, 1))
-
     def send_messages(self, bodies: Iterable[str]) -> None:
-        if self._outputs.get(StackOutput.DRY_RUN) == "true":
-            raise DryRunError("send")
+        self._require_enforcing_stack("send")
         if not (url := self._outputs.get(StackOutput.QUEUE_URL)):
             raise InvalidInputError(f"stack {self._name!r} has no live queue; deploy it with live = true")
         send_messages(self._session, url, bodies)

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import batched
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 lazy from concurrent.futures import ThreadPoolExecutor
+
+lazy from mypy_boto3_dynamodb import DynamoDBClient
 
 from fadebreaker.adapters.aws.clients import translate_aws_errors
 from fadebreaker.common.retry import ThrottledError, retry_when_throttled
-
-if TYPE_CHECKING:
-    from mypy_boto3_dynamodb import DynamoDBClient
 
 type Item = dict[str, Any]
 

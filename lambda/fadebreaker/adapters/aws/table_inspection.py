@@ -25,7 +25,9 @@ def find_table_error(
             table: Mapping[str, Any] = client.describe_table(TableName=name)["Table"]
         except client.exceptions.ResourceNotFoundException:
             return f"{subject} does not exist in {client.meta.region_name}; {fix}"
-    types = {each["AttributeName"]: each["AttributeType"] for each in table["AttributeDefinitions"]}
+    types = {
+        attribute["AttributeName"]: attribute["AttributeType"] for attribute in table["AttributeDefinitions"]
+    }
 
     def format_key(description: Mapping[str, Any]) -> str:
         keys = sorted(description["KeySchema"], key=lambda key: key["KeyType"])
@@ -46,7 +48,7 @@ def register_table_diagnostics(client: DynamoDBClient, tables: Mapping[str, str]
 
     def append_diagnosis(parsed: dict[str, Any], event_name: str, **_: object) -> None:
         error = parsed.get("Error", {})
-        codes = {each.get("Code") for each in (error, *parsed.get("CancellationReasons", ()))}
+        codes = {failure.get("Code") for failure in (error, *parsed.get("CancellationReasons", ()))}
         if codes & _SCHEMA_ERROR_CODES and not event_name.endswith(".DescribeTable"):
             for role, name in tables.items():
                 with suppress(ServiceUnavailableError):
