@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean
 
-from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.bands import BAND_LABELS, Band
 from fadebreaker.backtest.statistics import Delivery, PolicyResult, measure_policy
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.presentation.reports.tables import format_hours
 from fadebreaker.presentation.terminal.layout import format_table
+from tests.support.backtests import generate_history
 
 POLICIES = ("naive", "standard")
 
 
 def measure_policies(seed: int) -> list[PolicyResult]:
-    history = synthetic.generate_history(seed)
+    history = generate_history(seed)
     return [measure_policy(history, BUILT_IN[name], Delivery())[0] for name in POLICIES]
 
 

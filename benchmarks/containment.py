@@ -18,6 +18,7 @@ from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.decisions.block_spans import is_blocked_at
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.presentation.terminal.layout import format_table
+from tests.support.backtests import generate_history
 
 POLICIES = ("standard", "strict")
 RUNS = [(policy, live) for policy in POLICIES for live in (False, True)]
@@ -87,7 +88,7 @@ def measure_containment(history: History, replays: Sequence[FillerReplay]) -> Co
 
 
 def measure_fleet(seed: int) -> list[Containment]:
-    history = synthetic.generate_history(seed, FLEET)
+    history = generate_history(seed, FLEET)
     return [
         measure_containment(
             history, replay_history(history, BUILT_IN[name], load_every=HOUR, live=live).fillers

@@ -13,6 +13,7 @@ from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.orders.order import DUTCH_V2, Order, OrderStatus
 from fadebreaker.domain.orders.window import ClassifiedOrder
+from tests.support.backtests import generate_history
 
 # Maps one filler's orders to the orders of one or more filler ids.
 type OrderTransform = Callable[[list[ClassifiedOrder], Random], list[list[ClassifiedOrder]]]
@@ -109,7 +110,7 @@ UNRELIABLE = (
 def generate_histories(seed: int) -> Iterator[tuple[str, History]]:
     """Yield each case's name, and a history of only that case."""
     cases = HONEST + UNRELIABLE
-    all_orders = synthetic.generate_history(seed, [case.profile for case in cases]).list_orders()
+    all_orders = generate_history(seed, [case.profile for case in cases]).list_orders()
     rng = Random(seed)
     for profile, transform_orders in cases:
         order_groups = transform_orders([each for each in all_orders if each.filler == profile.name], rng)

@@ -1,9 +1,6 @@
-"""Fillers grouped by their raw fade rate: fades over orders in the whole history, without any block."""
+"""Fillers grouped by their raw fade rate: that of the whole history, without blocks and without incidents."""
 
 from enum import StrEnum, auto
-from itertools import chain, zip_longest
-
-from fadebreaker.backtest.history import History
 
 
 class Band(StrEnum):
@@ -27,11 +24,3 @@ def classify_band(fade_count: int, order_count: int) -> Band:
         (band for band, percent in _LOWER_BOUND_PERCENTS.items() if fade_count * 100 > percent * order_count),
         Band.HONEST,
     )
-
-
-def select_displayed_fillers(history: History, limit: int) -> list[str]:
-    """Select up to `limit` fillers, taking from each band in turn the one with the most fades."""
-    by_band: dict[Band, list[str]] = {band: [] for band in Band}
-    for filler, totals in sorted(history.totals.items(), key=lambda item: -item[1].fade_count):
-        by_band[classify_band(totals.fade_count, totals.order_count)].append(filler)
-    return list(filter(None, chain.from_iterable(zip_longest(*by_band.values()))))[:limit]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from fadebreaker.backtest.history import FillerTotals
 from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
 from fadebreaker.domain.decisions.policy import Policy
@@ -13,27 +12,18 @@ from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
 
 class FillerReplay:
-    __slots__ = (
-        *("_policy", "_revocable_blocks", "blocked_until", "blocks", "changes", "excused"),
-        *("filler", "lost_fill_count", "prevented_fade_count", "revocations", "totals", "window"),
-    )
-
-    def __init__(self, filler: str, totals: FillerTotals, policy: Policy) -> None:
+    def __init__(self, filler: str, policy: Policy) -> None:
         self.filler = filler
-        self.totals = totals  # had nobody been blocked
         self.window = SlidingWindow(policy)
         self.blocks: BlockSpans = ()
         self.blocked_until = 0  # the end of the last span
         self.changes: list[tuple[int, Decision]] = []  # every decision other than none and keep
         self.revocations: list[tuple[int, Revocation]] = []
+        self.allowed_fade_count = 0
         self.prevented_fade_count = self.lost_fill_count = 0  # posted during a block, so never delivered
         self.excused: list[ClassifiedOrder] = []  # fades that an incident keeps out of the window
         self._policy = policy
         self._revocable_blocks: RevocableBlocks = ()
-
-    @property
-    def allowed_fade_count(self) -> int:
-        return self.totals.fade_count - self.prevented_fade_count
 
     def record_decision(self, decision: Decision, window: SlidingWindow, now: int) -> None:
         self.changes.append((now, decision))
@@ -42,17 +32,14 @@ class FillerReplay:
             self.blocks = add_span(self.blocks, now, self.blocked_until)
             self._revocable_blocks = record_block(self._revocable_blocks, decision, window, now, self._policy)
 
-    def list_recent_orders(self, now: int) -> list[ClassifiedOrder]:
-        """Return every order that a sweep at `now` would read."""
-        self.excused = [each for each in self.excused if each.deadline >= now - self._policy.window_seconds]
-        return self.window.list_all_orders() + self.excused
-
     def apply_excuses(self, excuses: Sequence[Excuse], state: FillerState, now: int) -> FillerState:
         """Rebuild the window under `excuses`, and return `state` without the blocks that they revoke."""
-        orders = self.list_recent_orders(now)
-        excused = [each for each in orders if each.faded and is_excused(each, excuses)]
+        window_start = now - self._policy.window_seconds
+        self.excused = [fade for fade in self.excused if fade.deadline >= window_start]
+        orders = self.window.list_all_orders() + self.excused
+        excused = [order for order in orders if order.faded and is_excused(order, excuses)]
         if sorted(excused) != sorted(self.excused):
-            counted = [each for each in orders if not (each.faded and is_excused(each, excuses))]
+            counted = [order for order in orders if not (order.faded and is_excused(order, excuses))]
             self.window, self.excused = SlidingWindow(self._policy, counted), excused
             self.window.slide_to(now)
         revocation = revoke_blocks(

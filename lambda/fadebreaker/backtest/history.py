@@ -1,20 +1,24 @@
 """The fades and clean fills of a backtest, stored in columns so that an order takes about 20 bytes."""
 
 from array import array
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from operator import le
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from fadebreaker.backtest.bands import Band, classify_band
+from fadebreaker.backtest.incident_tracker import IncidentTracker
 from fadebreaker.common.duplicate_hashes import find_duplicate_hashes
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
-from fadebreaker.common.timestamps import YEAR
+from fadebreaker.common.timestamps import HOUR, YEAR
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.policy import STANDARD, Policy
 from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.domain.orders.classification import (
     CLEAN,
@@ -43,18 +47,20 @@ class OrderKind(Struct, frozen=True, gc=False):
     filler: str
 
 
-class FillerTotals(Struct, frozen=True, gc=False):
+class OutcomeCounts(Struct, frozen=True, gc=False):
+    """One filler's orders in the whole history, had it never been blocked."""
+
     fade_count: int
     order_count: int
 
 
-class History(Struct, frozen=True, kw_only=True):
+class History(Struct, frozen=True, kw_only=True, dict=True):
     # One entry per order, sorted by deadline.
     post_times: Sequence[int]
     deadlines: Sequence[int]
     kind_indexes: Sequence[int]
     kinds: Sequence[OrderKind]
-    totals: dict[str, FillerTotals]  # sorted by filler
+    totals: dict[str, OutcomeCounts]  # sorted by filler
     counts: OrderCounts
 
     @property
@@ -76,6 +82,32 @@ class History(Struct, frozen=True, kw_only=True):
                 strict=True,
             )
         ]
+
+    @cached_property
+    def incident_fade_counts(self) -> Counter[str]:
+        """Per filler, the fades inside incidents. No policy affects them, so all policies share the bands."""
+        tracker, start = IncidentTracker(STANDARD.window_seconds), 0
+        while start < len(self.deadlines):
+            now = (self.deadlines[start] // HOUR + 1) * HOUR
+            stop = bisect_left(self.deadlines, now, start)
+            tracker.update_incidents(self.list_orders(start, stop), now, {})
+            start = stop
+        indexes = {
+            index
+            for incident in tracker.incidents
+            for index in range(
+                bisect_left(self.deadlines, incident.start), bisect_right(self.deadlines, incident.end)
+            )
+            if incident.chain_id in (None, self.kinds[self.kind_indexes[index]].order.chain_id)
+        }
+        kinds = (self.kinds[self.kind_indexes[index]] for index in indexes)
+        return Counter(kind.filler for kind in kinds if kind.faded)
+
+    def get_band(self, filler: str) -> Band:
+        totals, incident_fade_count = self.totals[filler], self.incident_fade_counts[filler]
+        return classify_band(
+            totals.fade_count - incident_fade_count, totals.order_count - incident_fade_count
+        )
 
 
 class _HistoryBuilder:
@@ -112,7 +144,7 @@ class _HistoryBuilder:
 
     def _is_excused(self, order: Order) -> bool:
         filler = resolve_filler(order, self._directory)
-        return any(each.covers_order(order, filler) for each in self._excuses)
+        return any(excuse.covers_order(order, filler) for excuse in self._excuses)
 
     def _add_kind(self, order: Order, faded: bool) -> int:
         if not (filler := resolve_filler(order, self._directory)):
@@ -136,7 +168,7 @@ class _HistoryBuilder:
         for kind_index, order_count in Counter(kind_indexes).items():
             outcome_counts[kinds[kind_index].filler, kinds[kind_index].faded] += order_count
         totals = {
-            filler: FillerTotals(
+            filler: OutcomeCounts(
                 outcome_counts[filler, True], outcome_counts[filler, True] + outcome_counts[filler, False]
             )
             for filler in sorted({kind.filler for kind in kinds})

@@ -1,11 +1,12 @@
 """A whole backtest: several policies, and optionally a grid search, over one set of orders."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, zip_longest
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fadebreaker.backtest.bands import select_displayed_fillers
+from fadebreaker.backtest.bands import Band
 from fadebreaker.backtest.grid_search import VariantResult
 from fadebreaker.backtest.history import History, InvalidHistoryError, build_histories
 from fadebreaker.backtest.replay import list_run_times
@@ -77,6 +78,14 @@ def _validate_history(history: History, policy: Policy) -> None:
             f"{MAX_FILLER_RUN_COUNT:,} filler-runs; replay a shorter span, "
             "or group addresses in a fillers file"
         )
+
+
+def select_displayed_fillers(history: History, limit: int) -> list[str]:
+    """Select up to `limit` fillers, taking from each band in turn the one with the most fades."""
+    by_band: dict[Band, list[str]] = {band: [] for band in Band}
+    for filler in sorted(history.totals, key=lambda filler: -history.totals[filler].fade_count):
+        by_band[history.get_band(filler)].append(filler)
+    return list(filter(None, chain.from_iterable(zip_longest(*by_band.values()))))[:limit]
 
 
 def run_backtest(

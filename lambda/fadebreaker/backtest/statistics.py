@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from fadebreaker.backtest.bands import Band, classify_band
+from fadebreaker.backtest.bands import Band
 from fadebreaker.backtest.filler_replay import FillerReplay
 from fadebreaker.backtest.history import History
 from fadebreaker.backtest.replay import list_run_times, replay_history
@@ -52,12 +52,15 @@ _ADDITIVE_FIELDS = [
 class FillerResult(ReplayStats, frozen=True, kw_only=True):
     filler: str  # the display name
     band: Band
+    incident_fade_count: int  # the fades that the band and `fade_rate` leave out
     is_only_watchlisted: bool
     blocks: list[list[int]]
 
     @property
     def fade_rate(self) -> float:
-        return self.fade_count / self.order_count
+        return (self.fade_count - self.incident_fade_count) / max(
+            self.order_count - self.incident_fade_count, 1
+        )
 
 
 class GroupResult(ReplayStats, frozen=True, kw_only=True):
@@ -93,13 +96,18 @@ def measure_policy(
     )
     start, end = history.oldest_deadline, list_run_times(history, policy)[-1]
     names = format_display_names(history.totals)
-    fillers = [_summarize_filler(each, names[each.filler], sampler, start, end) for each in replay.fillers]
+    fillers = [
+        _summarize_filler(filler_replay, history, names[filler_replay.filler], sampler, end)
+        for filler_replay in replay.fillers
+    ]
     revocations = [
         RevocationRecord(
-            filler=names[each.filler], at=at, revoked_blocks=[block.at for block in revocation.revoked]
+            filler=names[filler_replay.filler],
+            at=at,
+            revoked_blocks=[block.at for block in revocation.revoked],
         )
-        for each in replay.fillers
-        for at, revocation in each.revocations
+        for filler_replay in replay.fillers
+        for at, revocation in filler_replay.revocations
     ]
     result = PolicyResult(
         policy=policy.name,
@@ -116,22 +124,26 @@ def measure_policy(
         revocations=sorted(revocations, key=lambda revocation: revocation.at),
     )
     return result, {
-        names[each.filler]: sampler.list_rates(each)
-        for each in replay.fillers
-        if each.filler in traced_fillers
+        names[filler_replay.filler]: sampler.list_rates(filler_replay)
+        for filler_replay in replay.fillers
+        if filler_replay.filler in traced_fillers
     }
 
 
 def _summarize_filler(
-    replay: FillerReplay, name: str, sampler: Sampler, start: int, end: int
+    replay: FillerReplay, history: History, name: str, sampler: Sampler, end: int
 ) -> FillerResult:
-    totals = replay.totals
-    band = classify_band(totals.fade_count, totals.order_count)
+    totals, band, start = (
+        history.totals[replay.filler],
+        history.get_band(replay.filler),
+        history.oldest_deadline,
+    )
     actions = Counter(decision.action for _, decision in replay.changes)
     watchlist_hours = sampler.watchlist_hours[replay.filler]
     return FillerResult(
         filler=name,
         band=band,
+        incident_fade_count=history.incident_fade_counts[replay.filler],
         order_count=totals.order_count,
         fade_count=totals.fade_count,
         allowed_fade_count=replay.allowed_fade_count,

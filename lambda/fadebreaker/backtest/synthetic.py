@@ -16,9 +16,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fadebreaker.backtest.history import History, build_history
 from fadebreaker.common.timestamps import DAY, HOUR
-from fadebreaker.domain.decisions.policy import STANDARD, Policy
 from fadebreaker.domain.orders.classification import DUTCH_V2, DUTCH_V3
 from fadebreaker.domain.orders.order import Order
 
@@ -110,13 +108,6 @@ def generate_orders_and_directory(
 ) -> tuple[list[Order], dict[str, str]]:
     """Return the orders, sorted by deadline, and the filler of each address."""
     return list(generate_orders(seed, profiles, days)), build_directory(profiles)
-
-
-def generate_history(
-    seed: int, profiles: Sequence[Profile] = BASE, days: int = DEFAULT_DAY_COUNT, policy: Policy = STANDARD
-) -> History:
-    """Return the same orders as input for a replay."""
-    return build_history(*generate_orders_and_directory(seed, profiles, days), policy)
 
 
 def build_directory(profiles: Sequence[Profile]) -> dict[str, str]:

@@ -5,22 +5,22 @@ import sys
 
 import pytest
 
-from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.grid_search import build_variants, mark_pareto_optimal, run_grid_search
 from fadebreaker.backtest.statistics import Delivery, measure_policy
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
+from tests.support.backtests import generate_history, make_outage_history
 
 GRID_SEARCH_SCRIPT = """
 import multiprocessing, sys
-from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.grid_search import run_grid_search, build_variants
 from fadebreaker.backtest.statistics import Delivery
 from fadebreaker.domain.decisions.policy import STANDARD
+from tests.support.backtests import generate_history
 
 multiprocessing.set_start_method(sys.argv[1])
 variants = build_variants([STANDARD], {"threshold": [0.08, 0.2]})
-histories = {"standard": synthetic.generate_history(1, days=2)}
+histories = {"standard": generate_history(1, days=2)}
 points = run_grid_search(histories, variants, Delivery(load_every=3600))
 print([point.totals for point in points])
 """
@@ -46,7 +46,7 @@ def test_build_variants_applies_every_combination_to_every_policy():
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_results_are_equal_under_every_start_method(method):
-    history = synthetic.generate_history(1, days=2)
+    history = generate_history(1, days=2)
     expected = [
         measure_policy(history, variant.policy, Delivery(load_every=3600))[0].totals
         for variant in build_variants([STANDARD], {"threshold": [0.08, 0.2]})
@@ -70,3 +70,12 @@ def test_grid_search_raises_when_worker_exits():
 
     with pytest.raises(ServiceUnavailableError, match="--jobs"):
         run_grid_search({}, [type(variant)(_ExitOnUnpickle(), {})], Delivery())
+
+
+def test_grid_search_counts_fills_lost_after_outage_as_honest():
+    variants = build_variants([STANDARD], {"incident_detection": [False, True]})
+
+    undetected, detected = run_grid_search({"standard": make_outage_history()}, variants, Delivery(), jobs=1)
+
+    assert undetected.totals.honest_lost_fill_count == undetected.totals.lost_fill_count
+    assert undetected.totals.honest_lost_fill_count > detected.totals.honest_lost_fill_count

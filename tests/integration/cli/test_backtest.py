@@ -10,7 +10,7 @@ from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.orders.order import OrderStatus
 from tests.integration.reports.pages import write_incident_history
-from tests.support.backtests import make_directory, write_history
+from tests.support.backtests import generate_history, make_directory, write_history
 from tests.support.environment import REFERENCE_DATA
 from tests.support.factories import NOW, make_address, make_order, make_orders
 
@@ -68,7 +68,7 @@ def test_blocks_match_recorded_cron_blocks_over_14_days(run_backtest, tmp_path, 
 
 
 def test_filler_stats_follow_from_blocks(run_backtest, three_days):
-    history = synthetic.generate_history(1, days=3)
+    history = generate_history(1, days=3)
 
     document = run_backtest(*three_days, "--policy=naive", "--policy=standard", "--load-every=1h", "--json")
 

@@ -11,7 +11,7 @@ from fadebreaker.backtest import synthetic
 from fadebreaker.cli import main
 from fadebreaker.common.timestamps import DAY, HOUR
 from tests.integration.reports.pages import MARKUP_NAMES, URL_WITH_SECRETS, open_page
-from tests.support.backtests import make_directory, write_history
+from tests.support.backtests import generate_history, make_directory, write_history
 from tests.support.factories import NOW, make_orders
 
 
@@ -46,7 +46,7 @@ def test_first_run_reports_every_day_of_file(run_report, state_options):
 
     assert {each["filler"]: (each["orders"], each["fades"]) for each in document["fillers"]} == {
         filler: (totals.order_count, totals.fade_count)
-        for filler, totals in synthetic.generate_history(1, days=4).totals.items()
+        for filler, totals in generate_history(1, days=4).totals.items()
     }
     coverage = {day["date"]: day["coverage"] for day in document["days"]}
     assert [coverage[date] for date in ("2026-07-31", "2026-08-01", "2026-08-03")] == ["none", "full", "full"]

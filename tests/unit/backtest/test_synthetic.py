@@ -4,6 +4,7 @@ from fadebreaker.backtest import synthetic
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.orders.classification import Coverage, OrderClassification, classify_order
+from tests.support.backtests import generate_history
 
 
 def test_orders_depend_only_on_seed():
@@ -15,7 +16,7 @@ def test_orders_depend_only_on_seed():
 
 
 def test_history_scores_and_attributes_every_order():
-    history = synthetic.generate_history(2, synthetic.multiply_profiles(synthetic.BASE, 2), days=2)
+    history = generate_history(2, synthetic.multiply_profiles(synthetic.BASE, 2), days=2)
 
     assert history.counts.scored == history.counts.read > 0
     assert len(history.totals) == 2 * len(synthetic.BASE)
@@ -25,7 +26,7 @@ def test_history_scores_and_attributes_every_order():
 def test_rate_override_applies_only_within_its_span():
     profile = synthetic.Profile("acme", orders_per_day=2400, fade_rate=0.02, rate_override=(0.25, 0.5, 1.0))
 
-    orders = synthetic.generate_history(1, [profile], days=1).list_orders()
+    orders = generate_history(1, [profile], days=1).list_orders()
 
     during = [each for each in orders if 6 * HOUR <= each.posted_at - synthetic.START < 12 * HOUR]
     assert sum(each.faded for each in during) == len(during) > 0

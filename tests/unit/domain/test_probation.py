@@ -21,6 +21,7 @@ from fadebreaker.domain.decisions.transitions import (
     decide_transition,
     withhold_block,
 )
+from tests.support.backtests import generate_history
 from tests.support.factories import NOW, make_order, make_orders, make_state, make_window
 
 STRICT = BUILT_IN["strict"]
@@ -282,7 +283,7 @@ def test_make_policy_accepts_built_in_probation_settings():
 
 def test_strict_allows_fewer_fades_than_standard_with_blocks_up_to_32_hours():
     unreliable = [profile for profile in synthetic.BASE if profile.fade_rate > 0.15]
-    history = synthetic.generate_history(1, unreliable)
+    history = generate_history(1, unreliable)
     standard, strict = (
         replay_history(history, make_policy({"fleet_cap": 1}, policy), load_every=HOUR).fillers
         for policy in (STANDARD, STRICT)

@@ -8,6 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from math import log
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from fadebreaker.common.timestamps import MINUTE
 from fadebreaker.domain.orders.window import ClassifiedOrder
 
@@ -22,53 +25,76 @@ _MAX_SUM = 20.0  # so that the sum returns to 0 soon after a long burst
 type Scope = int | None  # a chain id, or None for every chain
 
 
+class Burst(Struct, frozen=True, gc=False):
+    scope: Scope
+    start: int  # the deadline of the fade at which the sum left 0
+    end: int  # the deadline of the last fade that left the sum at its threshold or above
+    fade_count: int
+    is_finished: bool = False  # the sum has returned to 0
+
+    def contains_burst(self, other: Burst) -> bool:
+        """As a window slides past a burst's start, the bursts that remain are contained in it."""
+        return (
+            self.scope == other.scope
+            and self.start <= other.start
+            and other.end <= self.end
+            and other.fade_count <= self.fade_count
+        )
+
+
 class _ScopeSum:
-    __slots__ = ("peak", "spans", "start", "total")
-
     def __init__(self) -> None:
-        self.total = self.peak = 0.0
-        self.start = 0
-        self.spans: dict[int, int] = {}  # each burst's first and last deadline
+        self.total = 0.0
+        self.start = self.fade_count = 0  # since the sum last left 0
+        self.bursts: list[Burst] = []
 
-    def add_deadlines(self, clean_deadlines: list[int], fade_deadlines: list[int]) -> bool:
-        clean_deadlines.sort()
-        fade_deadlines.sort()
-        total, counted_count, is_active = self.total, 0, False
-        for deadline in fade_deadlines:
-            clean_count = bisect_right(clean_deadlines, deadline)
-            total += (clean_count - counted_count) * _FILL_WEIGHT
-            if total <= 0:
-                total, self.peak, self.start = 0, 0, deadline
-            total, counted_count = min(total + _FADE_WEIGHT, _MAX_SUM), clean_count
-            if total >= _MIN_SUM and deadline - self.start >= MIN_DURATION_SECONDS:
-                is_active = True
-                if total >= self.peak:
-                    self.peak, self.spans[self.start] = total, deadline
-        self.total = total + (len(clean_deadlines) - counted_count) * _FILL_WEIGHT
-        return is_active
+    def add_fills(self, fill_count: int) -> None:
+        self.total = max(0, self.total + fill_count * _FILL_WEIGHT)
+        if not self.total and self.bursts and not self.bursts[-1].is_finished:
+            self.bursts[-1] = replace(self.bursts[-1], is_finished=True)
+
+    def add_fade(self, scope: Scope, deadline: int) -> None:
+        if not self.total:
+            self.start, self.fade_count = deadline, 0
+        self.total = min(self.total + _FADE_WEIGHT, _MAX_SUM)
+        self.fade_count += 1
+        if self.total >= _MIN_SUM and deadline - self.start >= MIN_DURATION_SECONDS:
+            finished_bursts = [burst for burst in self.bursts if burst.is_finished]
+            self.bursts = [*finished_bursts, Burst(scope, self.start, deadline, self.fade_count)]
 
 
 class BurstScanner:
     def __init__(self) -> None:
         self._sums: defaultdict[Scope, _ScopeSum] = defaultdict(_ScopeSum)
 
-    def add_orders(self, orders: Iterable[ClassifiedOrder]) -> bool:
-        """Add orders with later deadlines than any so far. Return whether one is a fade inside a burst."""
-        by_chain: dict[Scope, tuple[list[int], list[int]]] = {}
-        for each in orders:
-            if (deadlines := by_chain.get(each.order.chain_id)) is None:
-                deadlines = by_chain[each.order.chain_id] = ([], [])
-            deadlines[each.faded].append(each.deadline)
-        is_active = False
-        clean_deadlines: list[int] = []
-        fade_deadlines: list[int] = []
-        for chain_id, deadlines in by_chain.items():
-            if chain_id is not None:
-                is_active |= self._sums[chain_id].add_deadlines(*deadlines)
-            clean_deadlines += deadlines[False]
-            fade_deadlines += deadlines[True]
-        return self._sums[None].add_deadlines(clean_deadlines, fade_deadlines) or is_active
+    def add_orders(self, orders: Iterable[ClassifiedOrder]) -> None:
+        """Add orders with later deadlines than any so far."""
+        # The deadlines of the clean fills, and of the fades.
+        by_scope: defaultdict[Scope, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for order in orders:
+            by_scope[order.order.chain_id][order.faded].append(order.deadline)
+        by_scope[None] = (
+            [*fill_deadlines for fill_deadlines, _ in by_scope.values()],
+            [*fade_deadlines for _, fade_deadlines in by_scope.values()],
+        )
+        for scope, (fill_deadlines, fade_deadlines) in by_scope.items():
+            scope_sum, added_fill_count = self._sums[scope], 0
+            fill_deadlines.sort()
+            for deadline in sorted(fade_deadlines):
+                fill_count = bisect_right(fill_deadlines, deadline)
+                scope_sum.add_fills(fill_count - added_fill_count)
+                scope_sum.add_fade(scope, deadline)
+                added_fill_count = fill_count
+            scope_sum.add_fills(len(fill_deadlines) - added_fill_count)
 
-    def list_bursts(self) -> dict[Scope, list[tuple[int, int]]]:
-        """Return the first and last deadline of each burst, oldest first."""
-        return {scope: list(each.spans.items()) for scope, each in self._sums.items() if each.spans}
+    def list_bursts(self, since: int = 0) -> list[Burst]:
+        """Return the bursts that end at `since` or later. Those of one scope are oldest first."""
+        return [
+            burst for scope_sum in self._sums.values() for burst in scope_sum.bursts if burst.end >= since
+        ]
+
+
+def find_bursts(orders: Iterable[ClassifiedOrder]) -> list[Burst]:
+    scanner = BurstScanner()
+    scanner.add_orders(orders)
+    return scanner.list_bursts()

@@ -1,7 +1,7 @@
 """Detects, extends and closes incidents. docs/concepts/incidents-and-revocation.md describes the method."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import count
 from math import log
 from operator import attrgetter
@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls, Incident
-from fadebreaker.domain.incidents.bursts import MIN_DURATION_SECONDS, BurstScanner, Scope
+from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.incidents.bursts import MIN_DURATION_SECONDS, Burst, Scope, find_bursts
 from fadebreaker.domain.orders.window import ClassifiedOrder
 lazy from fadebreaker.domain.incidents.baselines import estimate_baselines
 lazy from fadebreaker.domain.incidents.likelihood import (
@@ -35,18 +36,23 @@ _MAX_INCIDENT_COUNT = 100
 type _Spans = Sequence[tuple[int, int]]
 
 
-def detect_incidents(orders: Sequence[ClassifiedOrder], controls: FleetControls, now: int) -> FleetControls:
-    """Return `controls` with its incidents updated, under a new version if any has changed.
-
-    `orders` are the attributed orders of the window, without the fades that an operator has excused.
-    """
-    incidents = {incident.id: incident for incident in controls.incidents}
-    scanner = BurstScanner()
-    scanner.add_orders(orders)
-    bursts = scanner.list_bursts()
-    if not (scopes := find_candidate_scopes(bursts, controls)):
+def detect_incidents(
+    orders: Collection[ClassifiedOrder],
+    controls: FleetControls,
+    now: int,
+    *,
+    previous_bursts: Sequence[Burst] = (),
+    block_spans: Mapping[str, BlockSpans] = frozendict(),
+) -> FleetControls:
+    """`orders` are the attributed orders of the window, without the fades that an operator has excused."""
+    all_bursts = find_bursts(orders)
+    if not (scopes := find_candidate_scopes(all_bursts, previous_bursts, controls)):
         return controls
-
+    incidents = {incident.id: incident for incident in controls.incidents}
+    bursts = {
+        scope: [(burst.start, burst.end) for burst in all_bursts if burst.scope == scope]
+        for scope in {None, *scopes}
+    }
     orders = sorted(sorted(orders, key=attrgetter("posted_at")))  # the first sort makes the second linear
     if widened := _widen_incident(orders, bursts.get(None, []), controls.incidents, now):
         incidents[widened.id] = widened
@@ -64,12 +70,14 @@ def detect_incidents(orders: Sequence[ClassifiedOrder], controls: FleetControls,
     return replace(controls, version=version, incidents=tuple(retained[-_MAX_INCIDENT_COUNT:]))
 
 
-def find_candidate_scopes(bursts: Mapping[Scope, _Spans], controls: FleetControls) -> set[Scope]:
-    """Return the scopes with an open incident or a new burst. In the others, detection changes nothing."""
+def find_candidate_scopes(
+    bursts: Iterable[Burst], previous_bursts: Sequence[Burst], controls: FleetControls
+) -> set[Scope]:
+    """Return the scopes with an open incident, or with a burst that no sweep has examined in full."""
     return {incident.chain_id for incident in controls.incidents if incident.open} | {
-        scope
-        for scope, spans in bursts.items()
-        if not all(_is_inside_incident(span, scope, controls.incidents) for span in spans)
+        burst.scope
+        for burst in bursts
+        if not any(previous.is_finished and previous.contains_burst(burst) for previous in previous_bursts)
     }
 
 
@@ -100,12 +108,6 @@ def _widen_incident(
                     widened, start=min(widened.start, incident.start), detected_at=incident.detected_at
                 )
     return None
-
-
-def _is_inside_incident(span: tuple[int, int], scope: Scope, incidents: Sequence[Incident]) -> bool:
-    return any(
-        each.chain_id in (None, scope) and each.start <= span[0] and span[1] <= each.end for each in incidents
-    )
 
 
 def _exclude_covered(
@@ -173,7 +175,6 @@ def _detect_in_scope(
             is_incident = (
                 has_history
                 and fades[-1].posted_at - start >= MIN_DURATION_SECONDS
-                and any(first <= end and start <= last for first, last in bursts)
                 and sum(segment.sum_evidence(get_filler)[:-1]) >= min_evidence
                 and (not has_other_chains or _affects_other_chains(segment, baselines))
                 and _is_widespread(segment, baselines, _MAX_MAJORITY_MARGIN * unobserved_share)

@@ -1,0 +1,45 @@
+"""Runs the incident detector over a sliding window of a history, as consecutive sweeps do."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from fadebreaker.domain.controls import FleetControls, Incident
+from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.incidents.bursts import Burst, BurstScanner, find_bursts
+from fadebreaker.domain.incidents.detection import detect_incidents, find_candidate_scopes
+from fadebreaker.domain.orders.window import ClassifiedOrder
+
+
+class IncidentTracker:
+    def __init__(self, window_seconds: int) -> None:
+        self.controls = FleetControls()
+        self.incidents: list[Incident] = []  # also those that the controls no longer retain
+        self._window_seconds = window_seconds
+        self._orders: deque[ClassifiedOrder] = deque()
+        self._scanner = BurstScanner()
+        self._previous_bursts: Sequence[Burst] = ()
+
+    def update_incidents(
+        self, new_orders: Sequence[ClassifiedOrder], now: int, block_spans: Mapping[str, BlockSpans]
+    ) -> None:
+        """`new_orders` are sorted by deadline, and later than those of earlier calls."""
+        orders, window_start = self._orders, now - self._window_seconds
+        orders += new_orders
+        while orders and orders[0].deadline < window_start:
+            orders.popleft()
+        # Each burst of the window is contained in one of the whole history. So if the detector's own
+        # condition fails for these, it fails for the window, which then need not be scanned.
+        self._scanner.add_orders(new_orders)
+        if not find_candidate_scopes(
+            self._scanner.list_bursts(window_start), self._previous_bursts, self.controls
+        ):
+            return
+        self.controls = detect_incidents(
+            orders, self.controls, now, previous_bursts=self._previous_bursts, block_spans=block_spans
+        )
+        self._previous_bursts = find_bursts(orders)
+        # An open incident that the controls no longer have was retracted.
+        closed = [incident for incident in self.incidents if not incident.open]
+        self.incidents = list(
+            {incident.id: incident for incident in (*closed, *self.controls.incidents)}.values()
+        )
