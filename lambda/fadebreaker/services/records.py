@@ -16,6 +16,8 @@ from fadebreaker.domain.health import Health
 from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.domain.orders.order import Order
 
+ADDRESS_SUFFIX_LENGTH = 8
+
 type StatisticsKey = tuple[str, str]  # a partition and a sort key
 
 
@@ -26,6 +28,8 @@ class FillerRecord(Struct, frozen=True, kw_only=True):
     past_blocks: BlockSpans = ()  # recent automatic blocks
     revocable_blocks: RevocableBlocks = ()
     addresses: tuple[str, ...] = ()  # the last digits of each, to recognise the filler under a new id
+    quoted_addresses: tuple[str, ...] = ()  # the same, from orders that name this id; newest last
+    inherited_ends: tuple[int, ...] = ()  # of the blocks that it inherited from other ids
     converted: tuple[str, ...] = ()  # times that were stored in a unit smaller than seconds
     unreadable: tuple[str, ...] = ()  # attributes that were read as 0
     version_token: object = None  # opaque; a write is conditional on it

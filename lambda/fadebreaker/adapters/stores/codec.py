@@ -35,6 +35,8 @@ class _Extension(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     past_blocks: tuple[tuple[int, int], ...] = ()
     manual_block: tuple[int, int] | None = None
     addresses: tuple[str, ...] = ()
+    quoted_addresses: tuple[str, ...] = ()
+    inherited_ends: tuple[int, ...] = ()
     revocable_blocks: RevocableBlocks = ()
 
 
@@ -73,6 +75,8 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
         note=extension.note,
         past_blocks=extension.past_blocks,
         addresses=extension.addresses,
+        quoted_addresses=extension.quoted_addresses,
+        inherited_ends=extension.inherited_ends,
         revocable_blocks=extension.revocable_blocks,
         converted=tuple(name for name, time in times.items() if time != numbers.get(name, 0)),
         unreadable=tuple(unreadable),
@@ -97,6 +101,8 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         note=record.note,
         past_blocks=record.past_blocks,
         addresses=record.addresses,
+        quoted_addresses=record.quoted_addresses,
+        inherited_ends=record.inherited_ends,
         revocable_blocks=record.revocable_blocks,
     )
     return {

@@ -85,13 +85,14 @@ def _apply_event(periods: list[BlockPeriod], filler: str, event: AuditEvent) -> 
     if periods and (latest := periods[-1]).end > event.at:
         latest.end = max(blocked_until, event.at, latest.start)
         latest.is_ended_manually = event.event in (EventType.UNBLOCK, EventType.EXEMPT)
-    elif blocked_until > event.at and event.event in (EventType.BLOCK, EventType.EXTEND):
+    elif blocked_until > event.at and event.event in (EventType.BLOCK, EventType.EXTEND, EventType.TRANSFER):
+        is_transfer = event.event == EventType.TRANSFER
         periods.append(
             BlockPeriod(
                 filler=filler,
                 start=event.at,
                 end=blocked_until,
-                is_manual=event.details is None,
+                is_manual=event.after.has_manual_end if is_transfer else event.details is None,
                 reason=event.reason,
             )
         )
@@ -108,27 +109,24 @@ def restore_controls(
     controls: FleetControls, events: Sequence[AuditEvent], current_ids: Mapping[str, str]
 ) -> FleetControls:
     """Return `controls` with the excuses and incidents that were dropped for their age, not withdrawn."""
-    excuses: dict[int, Excuse] = {}
+    excuses: dict[tuple[int, str | None], Excuse] = {}  # a transfer copies an excuse with its id
     incidents: dict[int, Incident] = {}
     withdrawn_ids: set[int] = set()
     for event in events:
         before, after = event.controls_before, event.controls_after
         for logged in filter(None, (before, after)):
-            excuses |= {each.id: each for each in logged.excuses}
+            excuses |= {(excuse.id, excuse.filler): excuse for excuse in logged.excuses}
             incidents |= {each.id: each for each in logged.incidents}
         if event.incident:
             incidents[event.incident.id] = event.incident
         if before and after and event.event == EventType.EXCUSE_WITHDRAW:
             withdrawn_ids |= {each.id for each in before.excuses} - {each.id for each in after.excuses}
-    excuses |= {each.id: each for each in controls.excuses}
+    excuses |= {(excuse.id, excuse.filler): excuse for excuse in controls.excuses}
     incidents = {each.id: replace(each, open=False) for each in incidents.values()}
     incidents |= {each.id: each for each in controls.incidents}
-    return replace(
-        controls,
-        excuses=tuple(
-            replace(each, filler=each.filler and current_ids.get(each.filler, each.filler))
-            for each in excuses.values()
-            if each.id not in withdrawn_ids
-        ),
-        incidents=tuple(incidents.values()),
+    restored = dict.fromkeys(
+        replace(excuse, filler=excuse.filler and current_ids.get(excuse.filler, excuse.filler))
+        for excuse in excuses.values()
+        if excuse.id not in withdrawn_ids
     )
+    return replace(controls, excuses=tuple(restored), incidents=tuple(incidents.values()))

@@ -19,10 +19,11 @@ from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.audit_text import describe_decision
-from fadebreaker.services.records import FillerRecord, RecordUpdate
+from fadebreaker.services.records import ADDRESS_SUFFIX_LENGTH, FillerRecord, RecordUpdate
 from fadebreaker.services.revocation import revoke_record
 
 MAX_EVIDENCE = 50
+_MAX_QUOTED_ADDRESS_COUNT = 32  # every run writes them, and the adopted table has little write capacity
 LOGGED = (*ESCALATIONS, Action.DECAY)
 
 
@@ -193,9 +194,19 @@ def build_filler_decision(
         past_blocks=spans,
         revocable_blocks=revocable_blocks,
         addresses=record.addresses,
+        quoted_addresses=_update_quoted_addresses(record.quoted_addresses, window),
+        inherited_ends=record.inherited_ends,
     )
     update = RecordUpdate(filler, record, updated_record, tuple(events))
     return FillerDecision(filler, before, state, details, note, update)
+
+
+def _update_quoted_addresses(stored: tuple[str, ...], window: SlidingWindow) -> tuple[str, ...]:
+    addresses = {counted.order.address for counted in window if counted.order.filler_id} - {""}
+    suffixes = {address[-ADDRESS_SUFFIX_LENGTH:] for address in addresses}
+    return (*(suffix for suffix in stored if suffix not in suffixes), *sorted(suffixes))[
+        -_MAX_QUOTED_ADDRESS_COUNT:
+    ]
 
 
 def _count_orders_by_chain(
