@@ -5,15 +5,13 @@ import random
 from msgspec.structs import replace
 
 from fadebreaker.adapters.sources.filler_directory import to_checksum_address
-from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
-from fadebreaker.domain.orders.order import OrderStatus
+from fadebreaker.common.timestamps import MINUTE
 from tests.support.cron import DynamoCronTable, FakeCron
 from tests.support.factories import make_address, make_order, make_order_hash
 from tests.support.posted_orders import PostedOrdersTable
 
 PERIOD_SECONDS = 10 * MINUTE
 CRON_OFFSET_SECONDS = 200  # from each sweep to the cron's next run
-LOAD_OFFSET_SECONDS = 25 * MINUTE  # from each hour to the warehouse's load
 STATE_TABLE = "FillerCBTimestampsV2"
 # The probabilities of a late fill and of no fill.
 PROFILES = {"acme": (0.01, 0), "bolt": (0.02, 0), "cove": (0, 0.01), "late": (0.3, 0), "lapse": (0.02, 0.25)}
@@ -48,11 +46,9 @@ class _DirectClient:
 
 
 class Exchange:
-    def __init__(self, source, orders, dynamodb, warehouse, order_service):
-        """`source` is "warehouse" or "posted_orders"."""
-        self._future_orders, self._orders = orders[::-1], []
-        self._dynamodb, self._warehouse, self._order_service = dynamodb, warehouse, order_service
-        self._loaded_at = 0
+    def __init__(self, orders, dynamodb, order_service):
+        self._future_orders = orders[::-1]
+        self._dynamodb, self._order_service = dynamodb, order_service
         client = _DirectClient(dynamodb)
         for table, key in ((STATE_TABLE, "hash"), ("FillerAddress", "pk")):
             client.create_table(
@@ -63,9 +59,9 @@ class Exchange:
         for address, filler in DIRECTORY.items():
             item = {"pk": {"S": to_checksum_address(address)}, "filler": {"S": filler}}
             client.put_item(TableName="FillerAddress", Item=item)
-        self._posted_orders = PostedOrdersTable(client, "PostedOrders") if source == "posted_orders" else None
+        self._posted_orders = PostedOrdersTable(client, "PostedOrders")
         self.state_table = DynamoCronTable(client, STATE_TABLE)
-        self._cron = FakeCron(self.state_table, DIRECTORY, scores_unfilled=source == "posted_orders")
+        self._cron = FakeCron(self.state_table, DIRECTORY, list(FILLER_IDS.values()))
 
     def advance_to(self, now):
         rows, new_orders = self.state_table.read_rows(), []
@@ -74,30 +70,11 @@ class Exchange:
             if rows.get(DIRECTORY[order.address], {}).get("blockUntilTimestamp", 0) <= order.posted_at:
                 new_orders.append(order)
         self._order_service.track_orders(new_orders)
-        self._orders += new_orders
-        if self._posted_orders:
-            self._posted_orders.post_orders(new_orders, DIRECTORY)
-        if (load_time := now - (now - LOAD_OFFSET_SECONDS) % HOUR) > self._loaded_at:
-            self._loaded_at = load_time
-            self._delete_orders_before(now - DAY - HOUR)
-            if not self._posted_orders:
-                self._warehouse.load(self._orders, posted_through=load_time, archived_through=load_time)
+        self._posted_orders.post_orders(new_orders, DIRECTORY)
+        for order_hash, row in list(self._posted_orders.rows.items()):
+            if row["ttl"] < now:
+                del self._posted_orders.rows[order_hash], self._dynamodb.tables["PostedOrders"][order_hash]
 
     def run_cron(self, now):
-        if not self._posted_orders:
-            self._cron.run([each for each in self._orders if (each.fill_time or now) <= self._loaded_at], now)
-            return
         self._posted_orders.run_resolver(self._order_service, now)
-        rows = self._posted_orders.rows
-        resolved_orders = [
-            order if order.is_filled else replace(order, status=OrderStatus.EXPIRED)
-            for order in self._orders
-            if "pending" not in rows[order.order_hash]
-        ]
-        self._cron.run(resolved_orders, now)
-
-    def _delete_orders_before(self, time):
-        while self._orders and self._orders[0].deadline < time:
-            order_hash = self._orders.pop(0).order_hash
-            if self._posted_orders:
-                del self._posted_orders.rows[order_hash], self._dynamodb.tables["PostedOrders"][order_hash]
+        self._cron.run(self._posted_orders.rows.values(), now)

@@ -11,20 +11,17 @@ from uv import find_uv_bin
 
 from tests.e2e.exchange import CRON_OFFSET_SECONDS, PERIOD_SECONDS, Exchange
 from tests.e2e.proxy import RecordingProxy
-from tests.support.data_api import FakeDataApi
 from tests.support.deployment import create_client
 from tests.support.dynamodb import FakeDynamoDB
 from tests.support.environment import ROOT
 from tests.support.functions import InProcessHandlers
 from tests.support.order_service import FakeOrderService
 from tests.support.templates import Template
-from tests.support.warehouse import DuckWarehouse
 
 STACK_NAME = "quoting-prod"
 _GUIDE = (ROOT / "docs/guides/migrate-from-the-cron.md").read_text()
 (_APP,) = re.findall(r"```python\n(.*?)```", _GUIDE, re.DOTALL)
-_COMMON_CONFIG, *_SOURCE_CONFIGS = re.findall(r"```toml\n(.*?)```", _GUIDE, re.DOTALL)
-SOURCE_CONFIGS = dict(zip(("posted_orders", "warehouse"), _SOURCE_CONFIGS, strict=True))
+(_CONFIG,) = re.findall(r"```toml\n(.*?)```", _GUIDE, re.DOTALL)
 _EXAMPLE_URL = "https://orders.example.com/"
 # One process synthesizes every variant, as CDK takes seconds to import.
 _SYNTHESIS_SCRIPT = """
@@ -59,9 +56,9 @@ class InstalledApp:
             "pip", "install", "--python", self.python, "--constraints", "locked.txt", f"{wheel}[cdk]"
         )
         (directory / "app.py").write_text(_APP)
-        variants = [(source, dry_run) for source in SOURCE_CONFIGS for dry_run in (True, False)]
+        variants = (True, False)
         environment = {"CDK_OUTDIR": "cdk.out", "CDK_CONTEXT_JSON": '{"aws:cdk:bundling-stacks": []}'}
-        configs = json.dumps([build_config(*variant) for variant in variants])
+        configs = json.dumps([build_config(dry_run=dry_run) for dry_run in variants])
         result = self.run_python(_SYNTHESIS_SCRIPT, environment=environment, input=configs)
         assert result.returncode == 0, result.stderr
         self.templates = dict(zip(variants, json.loads(result.stdout), strict=True))
@@ -83,26 +80,25 @@ class InstalledApp:
         )
 
 
-def build_config(source, dry_run):
-    return _COMMON_CONFIG.replace("dry_run = true\n", "dry_run = true\n" * dry_run) + SOURCE_CONFIGS[source]
+def build_config(*, dry_run):
+    return _CONFIG.replace("dry_run = true\n", "dry_run = true\n" * dry_run)
 
 
 class Account(ExitStack):
     """Test doubles of the services, in simulated time. The sweep function runs in this process."""
 
-    def __init__(self, app, moto_url, source, orders, now):
+    def __init__(self, app, moto_url, orders, now):
         super().__init__()
-        self._app, self._moto_url, self._source = app, moto_url, source
-        self.handlers, warehouse = InProcessHandlers(now), DuckWarehouse()
+        self._app, self._moto_url = app, moto_url
+        self.handlers = InProcessHandlers(now)
         self.dynamodb = self.enter_context(FakeDynamoDB())
-        self._data_api = self.enter_context(FakeDataApi(warehouse))
         self._order_service = self.enter_context(FakeOrderService(lambda: self.now))
         self._proxy = self.enter_context(RecordingProxy(moto_url))
-        self._proxy.routes |= {"dynamodb": self.dynamodb.url, "redshift-data": self._data_api.url}
+        self._proxy.routes |= {"dynamodb": self.dynamodb.url}
         self._proxy.sweep_function = SimpleNamespace(
             invoke=lambda event: SimpleNamespace(payload=self.handlers.invoke(event), failed=False)
         )
-        self.exchange = Exchange(source, orders, self.dynamodb, warehouse, self._order_service)
+        self.exchange = Exchange(orders, self.dynamodb, self._order_service)
         self._function = self.enter_context(ExitStack())
         self._tables, self.template, self.denied_calls = {}, None, set()
         self.is_cron_enabled = True
@@ -117,14 +113,14 @@ class Account(ExitStack):
         return self.handlers.now
 
     def write_config(self, *, dry_run):
-        config = build_config(self._source, dry_run).replace(_EXAMPLE_URL, self._order_service.url)
+        config = build_config(dry_run=dry_run).replace(_EXAMPLE_URL, self._order_service.url)
         (self._app.directory / "fadebreaker.toml").write_text(config)
 
     def deploy(self, *, dry_run):
         """Apply the template's tables, outputs and function, as CloudFormation would."""
         self.check_permissions()
         self.write_config(dry_run=dry_run)
-        source = self._app.templates[self._source, dry_run]
+        source = self._app.templates[dry_run]
         # `Template` finds policies by their names without the construct's id.
         text = json.dumps(source).replace('"Breaker', '"').replace(_EXAMPLE_URL, self._order_service.url)
         self.template = Template(json.loads(text), STACK_NAME)
@@ -156,7 +152,7 @@ class Account(ExitStack):
             "Variables"
         ] | self._proxy.build_environment("Sweep")
         if not is_recorded:
-            environment |= self._data_api.environment | {"AWS_ENDPOINT_URL_DYNAMODB": self.dynamodb.url}
+            environment |= {"AWS_ENDPOINT_URL_DYNAMODB": self.dynamodb.url}
         self._function.close()
         self._function.enter_context(self.handlers.start(environment))
 
@@ -168,10 +164,7 @@ class Account(ExitStack):
 
     def run_cli(self, caller, command, *, expected_status=0):
         """Return the JSON document if `command` has --json, and otherwise both output streams."""
-        environment = self._proxy.build_environment(caller)
-        environment |= dict.fromkeys(
-            ["AWS_ENDPOINT_URL_DYNAMODB", *self._data_api.environment], self._proxy.url
-        )
+        environment = self._proxy.build_environment(caller) | {"AWS_ENDPOINT_URL_DYNAMODB": self._proxy.url}
         stack_option = () if "--config" in command else ("--stack", STACK_NAME)
         result = self._app.run_python(
             _CLI_SCRIPT, str(self.now), *command.split(), *stack_option, environment=environment

@@ -1,4 +1,4 @@
-"""docs/guides/migrate-from-the-cron.md, for both order sources. Each fixture is one stage of it."""
+"""docs/guides/migrate-from-the-cron.md. Each fixture is one stage of it."""
 
 import copy
 from types import SimpleNamespace
@@ -7,8 +7,8 @@ import pytest
 
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.config.metric_catalog import PREFIX
-from tests.e2e.exchange import FILLER_IDS, PERIOD_SECONDS, STATE_TABLE, generate_orders
-from tests.e2e.migration import SOURCE_CONFIGS, Account, InstalledApp
+from tests.e2e.exchange import PERIOD_SECONDS, STATE_TABLE, generate_orders
+from tests.e2e.migration import Account, InstalledApp
 from tests.support.factories import NOW
 
 DRY_RUN_START = NOW + DAY
@@ -21,14 +21,9 @@ def app(tmp_path_factory):
     return InstalledApp(tmp_path_factory.mktemp("app"))
 
 
-@pytest.fixture(scope="module", params=SOURCE_CONFIGS)
-def source(request):
-    return request.param
-
-
 @pytest.fixture(scope="module")
-def account(app, moto_url, source):
-    with Account(app, moto_url, source, generate_orders(NOW, NOW + 10 * DAY, OUTAGE), NOW) as account:
+def account(app, moto_url):
+    with Account(app, moto_url, generate_orders(NOW, NOW + 10 * DAY, OUTAGE), NOW) as account:
         account.run_schedules(DRY_RUN_START - NOW)
         yield account
 
@@ -77,7 +72,7 @@ def switch(account, week):
         account.run_schedules(PERIOD_SECONDS)
         entries = account.handlers.invoke({"command": "log", "event": "block"})["entries"]
         results.blocked = next(
-            (each for each in entries if each["after"]["blocked_until"] > account.now), None
+            (entry for entry in entries if entry["after"]["blocked_until"] > account.now), None
         )
     results.rows = account.exchange.state_table.read_rows()
     results.log = account.handlers.invoke({"command": "log", "limit": 200})
@@ -87,7 +82,7 @@ def switch(account, week):
 @pytest.fixture(scope="module")
 def rollback(account, switch):
     account.run_cli("Operator", "stop --reason rollback")
-    account.run_cli("Operator", f"unblock {switch.blocked['filler']}")
+    account.run_cli("Operator", "unblock --all --yes")
     results = SimpleNamespace(
         at=account.now, enforced_items=copy.deepcopy(account.dynamodb.tables["StateOperations"])
     )
@@ -143,16 +138,8 @@ def test_compare_names_cause_of_every_difference(week):
     assert "CAUSE" in week.text
 
 
-def test_compare_names_never_filled_orders_only_for_warehouse(week, source):
-    fillers = {
-        each["filler"] for each in week.comparison["only_shadow"] if each["cause"] == "never-filled orders"
-    }
-
-    assert (FILLER_IDS["lapse"] in fillers) == (source == "warehouse")
-
-
 def test_compare_names_incident_for_cron_blocks_during_outage(week):
-    entries = [each for each in list_differences(week.comparison) if each["cause_code"] == "incident"]
+    entries = [entry for entry in list_differences(week.comparison) if entry["cause_code"] == "incident"]
 
     assert entries
     assert all(OUTAGE.start <= entry["end"] and entry["start"] < OUTAGE.stop + DAY for entry in entries)

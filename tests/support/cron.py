@@ -1,7 +1,7 @@
 """A test double of the cron that fadebreaker replaces.
 
-It is written from the cron's documented behaviour, shares no code with fadebreaker's policy, and is checked
-against the decisions recorded in tests/contract/data by tests/unit/support/test_cron.py.
+It scores `PostedOrders` rows as the cron is documented to, shares no code with fadebreaker's policy, and is
+checked against the decisions recorded in tests/contract/data by tests/unit/support/test_cron.py.
 """
 
 from collections import defaultdict
@@ -21,15 +21,35 @@ BASE_BLOCK_SECONDS = 900
 MAX_LEVEL = 7
 CLEAN_RUNS_PER_DECAY = 6
 THRESHOLD = 0.12
+MAX_FILLER_COUNT = 100
+
+
+def get_faded(row, permissioned_tokens=()):
+    """Return whether a `PostedOrders` row is a fade, or None if the cron does not score it."""
+    if any(row.get(name) in permissioned_tokens for name in ("tokenIn", "tokenOut")):
+        return None
+    if row["outcome"] != "FILLED":
+        return True if row["outcome"] == "EXPIRED" else None
+    is_v3 = row["orderType"] == "Dutch_V3"
+    fill, decay_start = ("fillBlock", "decayStartBlock") if is_v3 else ("fillTimestamp", "decayStartTime")
+    return row[fill] > row[decay_start] if row.get(fill, -1) > 0 and decay_start in row else None
 
 
 def select_window(outcomes, now):
-    """`outcomes` are (address, posted, deadline, faded). Returns (deadline, faded) of those that count."""
+    """`outcomes` are (address, posted_at, deadline, faded). Returns (deadline, faded) of the scored ones.
+
+    An outcome whose `faded` is None is dropped after the limit of WINDOW_ORDER_COUNT is applied.
+    """
     by_address = defaultdict(list)
-    for address, posted, deadline, faded in outcomes:
+    for address, posted_at, deadline, faded in outcomes:
         if now - WINDOW_SECONDS <= deadline < now:
-            by_address[address].append((posted, deadline, faded))
-    return [each[1:] for rows in by_address.values() for each in sorted(rows)[-WINDOW_ORDER_COUNT:]]
+            by_address[address].append((posted_at, deadline, faded))
+    return [
+        (deadline, faded)
+        for rows in by_address.values()
+        for _, deadline, faded in sorted(rows, key=lambda row: (*row[:2], bool(row[2])))[-WINDOW_ORDER_COUNT:]
+        if faded is not None
+    ]
 
 
 def decide_row(row, window, now):
@@ -63,18 +83,21 @@ def decide_row(row, window, now):
 
 
 class FakeCron:
-    def __init__(self, table, directory, *, scores_unfilled):
-        """The warehouse generation drops never-filled orders; the PostedOrders generation scores them."""
-        self.table, self._directory, self._scores_unfilled = table, directory, scores_unfilled
+    def __init__(self, table, address_owners, roster, permissioned_tokens=()):
+        """`address_owners` maps each lower-case address to its first claimant, as `FillerAddress` does."""
+        self.table, self._address_owners, self._roster = table, address_owners, roster
+        self._permissioned_tokens = permissioned_tokens
 
-    def run(self, orders, now):
-        """`orders` are the V2 orders that its source has at `now`."""
+    def run(self, order_rows, now):
+        """`order_rows` are the `PostedOrders` rows after this run's `PostedOrdersTable.run_resolver`."""
+        if len(self._roster) > MAX_FILLER_COUNT or len(set(self._roster)) < len(self._roster):
+            raise ValueError(f"the roster has over {MAX_FILLER_COUNT} endpoints, or repeats one")
         outcomes = defaultdict(list)
-        for order in orders:
-            if order.fill_time or (self._scores_unfilled and order.status == "expired"):
-                faded = not order.fill_time or order.fill_time > order.decay_start
-                outcome = (order.address, order.posted_at, order.deadline, faded)
-                outcomes[self._directory[order.address]].append(outcome)
+        for row in order_rows:
+            address = row["fillerAddress"].lower()
+            if row["filler"] in self._roster and (owner := self._address_owners.get(address)) in self._roster:
+                faded = get_faded(row, self._permissioned_tokens)
+                outcomes[owner].append((address, row["postedAt"], row["deadline"], faded))
         stored_rows = self.table.read_rows()
         self.table.write_rows(
             {

@@ -5,15 +5,17 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.order import OrderStatus
 from fadebreaker.services.commands.compare import compare_deciders
 from fadebreaker.services.commands.requests import CompareRequest
 from fadebreaker.services.ports import CronStores
 from tests.support.cron import FakeCron, SqliteCronTable
-from tests.support.harness import BreakerHarness
+from tests.support.harness import FILLERS, BreakerHarness
 
 
 class DryRunHarness(BreakerHarness):
-    """With `loaded_through` set, the source is a warehouse, and the cron is the generation that reads one."""
+    """With `loaded_through` set, the dry run reads a warehouse. The cron always sees every outcome."""
 
     def __init__(self, own_file, cron_file):
         super().__init__(SqliteStore(own_file), SqliteStore(own_file))
@@ -21,14 +23,29 @@ class DryRunHarness(BreakerHarness):
             rows=SqliteStore(cron_file), recorded=SqliteStore(own_file, shadow=True)
         )
         self.cron_table = SqliteCronTable(cron_file)
+        self.address_owners = self.directory
+        self.roster = list(FILLERS)
+        self.unfilled_status = OrderStatus.EXPIRED  # the cron's outcome for an order without fill or status
 
     def create_context(self, store=None):
         return replace(super().create_context(store), cron=self.cron_stores)
 
     def run_cron(self, at):
-        cron = FakeCron(self.cron_table, self.directory, scores_unfilled=self.loaded_through is None)
-        batch = self.read_orders(since=0, now=at)
-        cron.run(batch.orders, at)
+        cron = FakeCron(self.cron_table, self.address_owners, self.roster, STANDARD.permissioned_tokens)
+        cron.run([self._build_resolved_row(order) for order in self.orders], at)
+
+    def _build_resolved_row(self, order):
+        status = order.status or (OrderStatus.FILLED if order.fill_time else self.unfilled_status)
+        return {
+            "filler": order.filler_id or self.directory[order.address],
+            "fillerAddress": order.address,
+            "orderType": order.order_type,
+            "tokenOut": order.token_out,
+            "postedAt": order.posted_at,
+            "deadline": order.deadline,
+            "decayStartTime": order.decay_start,
+            "outcome": "PENDING" if status is OrderStatus.OPEN else status.upper(),
+        } | ({"fillTimestamp": order.fill_time} if order.fill_time else {})
 
 
 @contextmanager

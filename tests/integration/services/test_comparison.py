@@ -20,7 +20,7 @@ def test_compare_lists_agreed_block_when_both_policies_block(harness_per_store):
 
     comparison = run_compare(harness)
 
-    assert [(each.filler, each.start, each.end, each.cause) for each in comparison.agreed] == [
+    assert [(entry.filler, entry.start, entry.end, entry.cause) for entry in comparison.agreed] == [
         ("acme", NOW, NOW + 900, None)
     ]
     assert list_differences(comparison) == [("only_shadow", "bolt", "policy setting: threshold")]
@@ -116,7 +116,7 @@ def test_compare_ends_both_blocks_at_unblock(harness, fields):
     harness.run_command("unblock", at=NOW + 60, **fields)
     harness.run_sweep(NOW + 600)
 
-    assert [(each.start, each.end) for each in run_compare(harness).agreed] == [(NOW, NOW + 60)]
+    assert [(entry.start, entry.end) for entry in run_compare(harness).agreed] == [(NOW, NOW + 60)]
 
 
 def test_compare_agrees_when_live_handler_blocks_before_sweep(harness):
@@ -148,6 +148,14 @@ def test_compare_omits_blocks_before_shadow_policy_was_added(harness):
     comparison = run_compare(harness)
 
     assert (comparison.since, comparison.agreed, list_differences(comparison)) == (NOW + 600, [], [])
+
+
+def test_compare_starts_no_earlier_than_log_retention(harness):
+    harness.shadow_policy = LENIENT
+    harness.run_sweep(NOW)
+    harness.run_sweep(NOW + 100 * DAY)
+
+    assert run_compare(harness, since="200d").since == NOW + 10 * DAY
 
 
 def test_compare_includes_block_only_if_it_ends_after_since(harness):

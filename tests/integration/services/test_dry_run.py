@@ -1,13 +1,17 @@
 """A dry run beside the cron: its state, its record of the cron's blocks, and the causes of differences."""
 
+from random import Random
+
 import pytest
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
-from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
+from fadebreaker.common.timestamps import DAY, HOUR, MAX_TIMESTAMP
+from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.orders.order import OrderStatus
+from fadebreaker.services.records import Transaction
 from tests.support.dry_run import list_differences, open_dry_run_harness, run_compare
-from tests.support.factories import NOW, make_orders, make_policy
+from tests.support.factories import NOW, make_address, make_order, make_orders, make_policy
 from tests.support.harness import FILLERS
 
 CRON_OFFSET_SECONDS = 200
@@ -75,7 +79,9 @@ def test_compare_agrees_when_runs_are_offset(harness):
     run_periods(harness, 3)
 
     comparison = run_compare(harness)
-    assert [(each.start, each.end) for each in comparison.agreed] == [(NOW, NOW + 900 + CRON_OFFSET_SECONDS)]
+    assert [(entry.start, entry.end) for entry in comparison.agreed] == [
+        (NOW, NOW + 900 + CRON_OFFSET_SECONDS)
+    ]
     assert list_differences(comparison) == []
 
 
@@ -88,13 +94,38 @@ def test_compare_names_run_timing_until_cron_has_run(harness):
     ]
 
 
-def test_compare_names_never_filled_orders_for_warehouse(harness):
-    harness.loaded_through = NOW
+def test_compare_starts_at_first_dry_run(harness):
+    harness.run_sweep(NOW + 11 * HOUR)
+
+    assert run_compare(harness).since == NOW - 600
+
+
+def test_compare_starts_at_first_logged_block_when_start_was_not_stored(harness):
+    harness.add_orders(make_late_fills(count=3))
+    run_periods(harness, 1)
+    last_run = replace(harness.store.get_fleet_record().last_run, shadow_started_at=0)  # as 0.2.0 stored it
+    harness.store.commit(Transaction(last_run=last_run))
+    harness.run_sweep(NOW + DAY)
+
+    comparison = run_compare(harness)
+
+    assert (comparison.since, len(comparison.agreed)) == (NOW, 1)
+
+
+@pytest.mark.parametrize(
+    ("unfilled_orders", "cron_status", "expected_list"),
+    [("fade", OrderStatus.CANCELLED, "only_shadow"), ("ignore", OrderStatus.EXPIRED, "only_enforced")],
+)
+def test_compare_names_never_filled_orders_for_warehouse(
+    harness, unfilled_orders, cron_status, expected_list
+):
+    harness.loaded_through, harness.unfilled_orders = NOW, unfilled_orders
+    harness.unfilled_status = cron_status
     harness.add_orders(make_orders(clean=5, faded=3))
 
     run_periods(harness, 2)
 
-    assert list_differences(run_compare(harness)) == [("only_shadow", "acme", "never-filled orders")]
+    assert list_differences(run_compare(harness)) == [(expected_list, "acme", "never-filled orders")]
 
 
 def test_compare_agrees_on_expired_orders_for_posted_orders(harness):
@@ -105,15 +136,168 @@ def test_compare_agrees_on_expired_orders_for_posted_orders(harness):
     assert len(run_compare(harness).agreed) == 1
 
 
-def test_compare_names_pending_load_when_in_flight_fades_load_late(harness):
-    harness.loaded_through = NOW
-    harness.add_orders(make_late_fills(count=3), make_late_fills(count=2, ending=NOW + 20))
+def test_compare_names_pending_load_when_in_flight_fades_resolve_late(harness):
+    fades = make_late_fills(count=3)
+    in_flight_orders = make_orders(faded=2, ending=NOW + 20, posted_at=NOW - 5, status=OrderStatus.OPEN)
+    harness.add_orders(fades, in_flight_orders)
+    harness.run_cron(NOW)
     run_periods(harness, 3)
-    harness.loaded_through = NOW + HOUR
+    harness.orders = fades + [replace(order, status=OrderStatus.EXPIRED) for order in in_flight_orders]
 
     run_periods(harness, 2, start=NOW + HOUR)
 
     assert list_differences(run_compare(harness)) == [("only_shadow", "acme", "pending load")]
+
+
+def test_compare_names_pending_load_when_cron_blocks_before_warehouse_loads(harness):
+    harness.loaded_through = NOW - HOUR
+    harness.add_orders(make_late_fills(count=3))
+
+    run_periods(harness, 2)
+
+    assert list_differences(run_compare(harness)) == [("only_enforced", "acme", "pending load")]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"status": OrderStatus.CANCELLED},
+        {"status": OrderStatus.ERROR},
+        {"token_out": STANDARD.permissioned_tokens[0]},
+    ],
+)
+@pytest.mark.parametrize(
+    ("older_counts", "newer_counts", "expected_list"),
+    [({"clean": 60}, {"faded": 3}, "only_enforced"), ({"faded": 5}, {"clean": 3}, "only_shadow")],
+)
+def test_compare_names_unscored_orders_when_they_fill_cron_window(
+    harness, fields, older_counts, newer_counts, expected_list
+):
+    harness.add_orders(
+        make_orders(**older_counts, ending=NOW - 2 * HOUR),
+        make_orders(faded=97, ending=NOW - HOUR, **fields),
+        make_orders(**newer_counts),
+    )
+
+    run_periods(harness, 2)
+
+    assert list_differences(run_compare(harness)) == [(expected_list, "acme", "unscored orders")]
+
+
+def test_compare_names_unscored_orders_when_pending_orders_fill_cron_window(harness):
+    harness.add_orders(
+        make_orders(clean=60, ending=NOW - 2 * HOUR),
+        make_orders(faded=97, ending=NOW - HOUR, status=OrderStatus.OPEN),
+        make_orders(faded=3),
+    )
+
+    run_periods(harness, 2)
+
+    assert list_differences(run_compare(harness)) == [("only_enforced", "acme", "unscored orders")]
+
+
+def test_compare_names_cause_when_cancelled_and_untimed_orders_are_both_needed(harness):
+    harness.add_orders(
+        make_orders(clean=60, ending=NOW - 3 * HOUR),
+        make_orders(faded=50, ending=NOW - 2 * HOUR, status=OrderStatus.CANCELLED),
+        make_orders(clean=47, ending=NOW - HOUR, fill_time=None, status=OrderStatus.FILLED),
+        make_orders(faded=3),
+    )
+
+    run_periods(harness, 2)
+
+    assert list_differences(run_compare(harness)) == [("only_enforced", "acme", "untimed fills")]
+
+
+@pytest.mark.parametrize("has_directory", [True, False])
+def test_compare_names_address_owner_when_fillers_share_address(harness, has_directory):
+    harness.directory = harness.directory if has_directory else {}
+    harness.add_orders(
+        make_orders("acme", clean=5, ending=NOW - HOUR, filler_id="acme"),
+        make_orders("acme", faded=4, filler_id="bolt"),
+    )
+
+    run_periods(harness, 2)
+
+    assert list_differences(run_compare(harness)) == [
+        ("only_enforced", "acme", "address owner"),
+        ("only_shadow", "bolt", "address owner"),
+    ]
+
+
+def test_compare_names_address_owner_when_owner_has_no_order(harness):
+    harness.add_orders(make_orders("acme", faded=4, filler_id="bolt"))
+
+    run_periods(harness, 2)
+
+    assert [cause for _, _, cause in list_differences(run_compare(harness))] == ["address owner"] * 2
+
+
+def test_compare_names_address_owner_when_address_has_no_owner(harness):
+    harness.add_orders(
+        make_orders(clean=5, filler_id="acme"),
+        make_orders(faded=4, filler_id="acme", address=make_address("acme", 1)),
+    )
+
+    run_periods(harness, 2)
+
+    assert list_differences(run_compare(harness)) == [("only_shadow", "acme", "address owner")]
+
+
+@pytest.mark.parametrize("other_order_count", [0, 5])
+@pytest.mark.parametrize("was_evaluated", [True, False])
+def test_compare_names_not_evaluated_when_filler_left_roster(harness, was_evaluated, other_order_count):
+    harness.add_orders(make_orders(clean=5, ending=NOW - HOUR), make_orders("bolt", clean=other_order_count))
+    if was_evaluated:
+        harness.run_cron(NOW - 600 + CRON_OFFSET_SECONDS)
+    harness.roster.remove("acme")
+    harness.add_orders(make_orders(faded=4, ending=NOW - 60))
+
+    run_periods(harness, 3)
+
+    assert [entry.cause_code for entry in run_compare(harness).only_shadow] == ["not_evaluated"]
+
+
+def make_random_order(generator, posted_at):
+    """Cove and bolt share an address."""
+    filler = generator.choice(FILLERS)
+    fields = generator.choices(
+        [
+            {},
+            {"faded": True},
+            {"faded": True, "status": OrderStatus.CANCELLED},
+            {"fill_time": None, "status": OrderStatus.FILLED},
+        ],
+        weights=[4, 1, 4, 2],
+    )[0]
+    owner = "bolt" if filler == "cove" and generator.random() < 0.5 else filler
+    return make_order(owner, posted_at=posted_at, deadline=posted_at + 60, filler_id=filler, **fields)
+
+
+@pytest.mark.parametrize("has_directory", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_compare_names_cause_of_every_difference_on_random_orders(harness, seed, has_directory):
+    generator = Random(seed)
+    harness.directory = harness.directory if has_directory else {}
+
+    def post_orders(start, end):
+        rows = harness.cron_table.read_rows()
+        for posted_at in sorted(generator.sample(range(start, end), (end - start) // 25)):
+            order = make_random_order(generator, posted_at)
+            if rows.get(order.filler_id, {}).get("blockUntilTimestamp", 0) <= posted_at:
+                harness.add_orders([order])
+
+    for time in range(NOW, NOW + 8 * HOUR, 600):
+        harness.run_sweep(time)
+        if time == NOW + 6 * HOUR:
+            harness.roster.remove("acme")
+        post_orders(time, time + CRON_OFFSET_SECONDS)
+        harness.run_cron(time + CRON_OFFSET_SECONDS)
+        post_orders(time + CRON_OFFSET_SECONDS, time + 600)
+
+    causes = run_compare(harness).causes
+    assert causes
+    assert "unknown" not in causes
 
 
 def test_compare_names_fleet_cap(harness):

@@ -10,6 +10,7 @@ from fadebreaker.common.formatting import format_count, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters, format_display_names
 from fadebreaker.domain.decisions.block_spans import BlockSpans
 from fadebreaker.domain.decisions.transitions import ESCALATIONS
+from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
 from fadebreaker.services.commands.requests import CompareRequest, read_start_time
 from fadebreaker.services.comparison.pairing import (
     CRON_POLICY,
@@ -99,7 +100,11 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     for pair in sorted(pairs, key=lambda pair: (-pair.start, pair.filler)):
         entries[_classify_pair(pair)].append(_build_entry(pair, names[pair.filler]))
     causes = Counter(sorted(pair.diagnosis.cause for pair in pairs if pair.diagnosis))
-    since = max(since, last_run.shadow_started_at)
+    # A dry run that release 0.2.0 started has no stored start time.
+    started_at = last_run.shadow_started_at or min(
+        (event.at for event in (*enforced_events, *shadow_events)), default=last_run.at
+    )
+    since = max(since, started_at, now - EVENT_RETENTION_SECONDS)
     deciders = (
         f"the cron with the dry run of {shadow_policy.name}"
         if cron

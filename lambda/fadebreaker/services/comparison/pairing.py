@@ -22,6 +22,9 @@ _UNBLOCKING_COMMANDS = (EventType.UNBLOCK, EventType.UNBLOCK_ALL, EventType.EXEM
 class Cause(StrEnum):
     NEVER_FILLED_ORDERS = auto()
     UNTIMED_FILLS = auto()
+    UNSCORED_ORDERS = auto()
+    ADDRESS_OWNER = auto()
+    NOT_EVALUATED = auto()
     PENDING_LOAD = auto()
     FLEET_CAP = auto()
     INCIDENT = auto()
@@ -112,7 +115,7 @@ def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[str, BlockSpans]:
     spans: defaultdict[str, BlockSpans] = defaultdict(tuple)
     for event in events:
         if event.event == EventType.UNBLOCK_ALL:
-            spans |= {filler: truncate_spans(each, event.at) for filler, each in spans.items()}
+            spans |= {filler: truncate_spans(spans[filler], event.at) for filler in spans}
         elif (filler := event.filler) and (state := event.after):
             spans[filler] = (
                 add_span(spans[filler], event.at, state.blocked_until)
@@ -152,7 +155,7 @@ def _diagnose_events(events: Iterable[AuditEvent]) -> Iterator[Diagnosis]:
 def _select_diagnosis(diagnoses: Iterable[Diagnosis], start: int, end: int) -> Diagnosis | None:
     """The earliest in the span. A live block is the cause only if no sweep found another."""
     return min(
-        (each for each in diagnoses if start <= each.at <= end),
-        key=lambda each: (each.cause is Cause.LIVE_HANDLER, each.at),
+        (diagnosis for diagnosis in diagnoses if start <= diagnosis.at <= end),
+        key=lambda diagnosis: (diagnosis.cause is Cause.LIVE_HANDLER, diagnosis.at),
         default=None,
     )

@@ -1,17 +1,19 @@
 """Runs a second policy beside the enforced one, on separate state that blocks nobody."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.decisions.block_spans import apply_window_reset, is_blocked_at
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.state import FillerState, reset_scoring_window
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
 from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.domain.orders.order import resolve_filler
-from fadebreaker.services.comparison.pairing import Cause, Diagnosis, get_tolerance_seconds
+from fadebreaker.services.comparison.pairing import Cause, get_tolerance_seconds
 from fadebreaker.services.ports import StateStore
 from fadebreaker.services.records import FillerRecord, get_shadow_start
 from fadebreaker.services.sweep.commit import CommitResult, commit_decisions
@@ -21,13 +23,7 @@ from fadebreaker.services.sweep.plan import FillerDecision, FleetInput
 from fadebreaker.services.sweep.report import RunStatus, ShadowReport, compare_with_shadow
 from fadebreaker.services.sweep.run import CompareDeciders
 from fadebreaker.services.sweep.start import Run
-lazy from fadebreaker.services.comparison.diagnosis import (
-    Scenario,
-    Substitution,
-    are_blocks_equivalent,
-    diagnose_difference,
-    group_orders,
-)
+lazy from fadebreaker.services.comparison.diagnosis import EnforcedDecision, Substitution, diagnose_fillers
 
 _logger = logging.getLogger(__name__)
 
@@ -70,8 +66,11 @@ def _run_shadow_policy(run: Run, finished: FinishedRun) -> ShadowReport | None:
         result = commit_decisions(context, fleet_input, fleet_record, records, write=write)
         if write:
             previous_run_at = previous_run.at if previous_run else now
-            diagnoses = _diagnose_fillers(
-                loaded_orders, enforced_input, enforced.decisions, fleet_input, result, previous_run_at
+            decisions = {decision.filler: decision for decision in enforced.decisions}
+            get_decision = partial(_get_enforced_decision, decisions, enforced_input, policy, previous_run_at)
+            tolerance_seconds = get_tolerance_seconds(enforced_input.policy, is_cron=False)
+            diagnoses = diagnose_fillers(
+                decisions, get_decision, loaded_orders, fleet_input, result, tolerance_seconds
             )
             context.store.put_diagnoses(list(diagnoses))
     except Exception as error:
@@ -106,7 +105,10 @@ def _load_records(
 
 
 def _get_states(decisions: Sequence[FillerDecision], status: RunStatus) -> Mapping[str, FillerState]:
-    return {each.filler: each.before if status is RunStatus.STOPPED else each.state for each in decisions}
+    return {
+        decision.filler: decision.before if status is RunStatus.STOPPED else decision.state
+        for decision in decisions
+    }
 
 
 def _mirror_commands(record: FillerRecord, enforced: FillerState) -> FillerRecord:
@@ -117,52 +119,31 @@ def _mirror_commands(record: FillerRecord, enforced: FillerState) -> FillerRecor
     return replace(record, state=state, past_blocks=apply_window_reset(record.past_blocks, state))
 
 
-def _diagnose_fillers(
-    loaded_orders: LoadedOrders,
+def _get_enforced_decision(
+    decisions: Mapping[str, FillerDecision],
     enforced_input: FleetInput,
-    enforced_decisions: Sequence[FillerDecision],
-    shadow_input: FleetInput,
-    result: CommitResult,
+    shadow_policy: Policy,
     previous_run_at: int,
-) -> Iterator[Diagnosis]:
-    now, tolerance_seconds = shadow_input.now, get_tolerance_seconds(enforced_input.policy, is_cron=False)
-    shadow_decisions = {decision.filler: decision for decision in result.decisions}
-    incident_policy = replace(
-        shadow_input.policy, incident_detection=enforced_input.policy.incident_detection
+    shadow: FillerDecision,
+) -> EnforcedDecision:
+    decision, now, policy = decisions[shadow.filler], enforced_input.now, enforced_input.policy
+    is_live_block = decision.before.is_blocked(now) and decision.before.block_started_at > previous_run_at
+    return EnforcedDecision(
+        at=now,
+        state=decision.state,
+        is_due=is_live_block or decision.action in ESCALATIONS,
+        is_withheld=decision.action is Action.WITHHELD,
+        list_hypotheses=lambda _: [
+            [
+                Substitution(
+                    Cause.INCIDENT,
+                    {"policy": replace(shadow_policy, incident_detection=policy.incident_detection)},
+                ),
+                Substitution(Cause.POLICY_SETTING, {"policy": policy}),
+                Substitution(
+                    Cause.LIVE_HANDLER if is_live_block else Cause.EARLIER_DIFFERENCE,
+                    {"state": decision.before, "prevented_spans": ()},
+                ),
+            ]
+        ],
     )
-    differing = {}
-    for enforced in enforced_decisions:
-        filler = enforced.filler
-        state = result.records.get(filler, FillerRecord()).state
-        shadow = shadow_decisions.get(filler) or FillerDecision(filler, state, state)
-        is_live_block = enforced.before.is_blocked(now) and enforced.before.block_started_at > previous_run_at
-        if (
-            is_live_block or enforced.action in ESCALATIONS or shadow.action in ESCALATIONS
-        ) and not are_blocks_equivalent(shadow.state, enforced.state, now, tolerance_seconds):
-            differing[filler] = enforced, shadow, is_live_block
-    for filler, orders in group_orders(loaded_orders, differing).items():
-        enforced, shadow, is_live_block = differing[filler]
-        if Action.WITHHELD in (enforced.action, shadow.action):
-            yield Diagnosis(now, filler, Cause.FLEET_CAP)
-            continue
-        scenario = Scenario(
-            filler=filler,
-            orders=orders,
-            state=shadow.before,
-            controls=shadow_input.controls,
-            policy=shadow_input.policy,
-            now=now,
-            prevented_spans=result.records.get(filler, FillerRecord()).past_blocks,
-        )
-        substitutions = [
-            Substitution(Cause.INCIDENT, {"policy": incident_policy}),
-            Substitution(Cause.POLICY_SETTING, {"policy": enforced_input.policy}),
-            Substitution(
-                Cause.LIVE_HANDLER if is_live_block else Cause.EARLIER_DIFFERENCE,
-                {"state": enforced.before, "prevented_spans": ()},
-            ),
-        ]
-        if diagnosis := diagnose_difference(
-            scenario, substitutions, enforced.state, at=now, tolerance_seconds=tolerance_seconds
-        ):
-            yield diagnosis
