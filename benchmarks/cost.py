@@ -176,7 +176,7 @@ class Simulation(ExitStack):
         cpu_seconds = time.thread_time() - started_at
         if functions.now < _MEASURED_FROM:
             return
-        gb_seconds = cpu_seconds * _GB_PER_VCPU + wait_seconds * self._config.memory_mb / 1024
+        gb_seconds = cpu_seconds * _GB_PER_VCPU + wait_seconds * self._config.sweep_memory_mb / 1024
         usage = {"gb_seconds": gb_seconds, "invocations": 1, "log_bytes": len(functions.output)}
         for name, amount in (usage | other_usage | functions.dynamodb.units).items():
             self._usage[name] += amount * weight
@@ -195,7 +195,9 @@ class Simulation(ExitStack):
         self._usage["emails"] += batch_count * len(self._config.notification_emails)
         self._usage["secret_reads"] += batch_count * has_slack
         self._usage["invocations"] += invocation_count
-        self._usage["gb_seconds"] += invocation_count * _SWEEP_WAIT_SECONDS * self._config.memory_mb / 1024
+        self._usage["gb_seconds"] += (
+            invocation_count * _SWEEP_WAIT_SECONDS * self._config.function_memory_mb / 1024
+        )
 
 
 def count_fixed_resources(config: DeploymentConfig) -> dict[str, int]:

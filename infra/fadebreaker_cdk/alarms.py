@@ -15,6 +15,7 @@ from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.timestamps import HOUR, MINUTE
 from fadebreaker.config.deployment import DeploymentConfig
 from fadebreaker.config.metric_catalog import Metric
+from fadebreaker.config.settings import CAPACITY_WARNING_SHARE
 from fadebreaker_cdk.event_delivery import EventDelivery
 from fadebreaker_cdk.live_queue import LiveQueue
 from fadebreaker_cdk.metrics import MetricBuilder
@@ -80,6 +81,20 @@ class Alarms(Construct):
             period_count=3,
             breach_count=2,
         )
+        self._add_alarm(
+            "slow-runs",
+            f"A sweep took over {CAPACITY_WARNING_SHARE:.0%} of its timeout.",
+            sweep.function.metric_duration(period=self._metrics.period, statistic="Maximum"),
+            threshold=CAPACITY_WARNING_SHARE * self._config.sweep_timeout_seconds * 1000,
+            anchor="near-capacity",
+        )
+        self._add_gauge_alarm(
+            "near-capacity",
+            f"A sweep read over {CAPACITY_WARNING_SHARE:.0%} of the {self._config.max_order_count:,} orders "
+            "that its memory and timeout allow.",
+            Metric.READ_ORDERS,
+            threshold=int(CAPACITY_WARNING_SHARE * self._config.max_order_count),
+        )
         # Without FILL, CloudWatch searches further back for data points before it counts a gap.
         finished_runs = cloudwatch.MathExpression(
             expression="FILL(runs, 0)",
@@ -113,7 +128,7 @@ class Alarms(Construct):
         )
         self._add_gauge_alarm(
             "stalled-chain",
-            f"One chain's fills have not loaded for {stale}, so its unfilled orders stay pending.",
+            "One chain's outcomes have stopped arriving, so its orders stay pending.",
             Metric.STALLED_CHAINS,
         )
         self._add_gauge_alarm(

@@ -10,6 +10,7 @@ from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.config.deployment import DeploymentConfig
 from fadebreaker.config.metric_catalog import FLAGGED_FILLER_MESSAGE, Metric
+from fadebreaker.config.settings import CAPACITY_WARNING_SHARE
 from fadebreaker_cdk.alarms import MAX_FEED_GAP, MAX_QUEUE_AGE_SECONDS, Alarms
 from fadebreaker_cdk.live_queue import LiveQueue
 from fadebreaker_cdk.metrics import MetricBuilder
@@ -192,7 +193,9 @@ class Dashboard(Construct):
             (Metric.BAD_STATE_ROWS, "Bad state rows"),
             (Metric.SATURATED_ADDRESSES, "Saturated addresses"),
         )
+        order_limit = int(CAPACITY_WARNING_SHARE * self._config.max_order_count)
         alarmed = [
+            ("Orders in the window", Metric.READ_ORDERS, order_limit),
             ("Seconds that the source is behind", Metric.DATA_AGE, policy.stale_data_seconds),
             ("Fleet-wide fade rate, last loaded hour", Metric.FLEET_FADE_RATE, policy.fleet_fade_rate),
             ("Share of orders unattributed", Metric.UNATTRIBUTED_SHARE, policy.unattributed_share),

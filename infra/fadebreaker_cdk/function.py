@@ -46,6 +46,7 @@ class BreakerFunction(lambda_.Function):
         handler: str,
         timeout_seconds: int,
         statements: Sequence[iam.PolicyStatement],
+        memory_mb: int | None = None,
         environment: Mapping[str, str] | None = None,
         **function_options: Any,
     ) -> None:
@@ -65,7 +66,7 @@ class BreakerFunction(lambda_.Function):
             code=context.code,
             handler=f"fadebreaker.handler.{handler}",
             environment=environment or config.build_environment(context.tables.names),
-            memory_size=config.memory_mb,
+            memory_size=memory_mb or config.function_memory_mb,
             timeout=Duration.seconds(timeout_seconds),
             log_group=log_group,
             role=role,

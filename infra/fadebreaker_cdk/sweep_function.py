@@ -48,6 +48,7 @@ class SweepFunction(Construct):
             handler="handler",
             description="Scores fillers, blocks the unreliable ones, and takes operators' commands",
             timeout_seconds=config.sweep_timeout_seconds,
+            memory_mb=config.sweep_memory_mb,
             reserved_concurrent_executions=config.reserved_concurrency,
             statements=[
                 *table_statements,

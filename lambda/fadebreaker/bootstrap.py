@@ -93,7 +93,7 @@ def create_deployed_context(
         ),
         store=store,
         clock=read_wall_clock,
-        source=None if is_live_handler else _open_source(settings, session, lambda: client, store),
+        source=None if is_live_handler else _open_source(settings, session, lambda: client),
         directory=directory_type(client, tables.directory, read_wall_clock) if tables.directory else None,
         order_service=HttpOrderStatusClient(url) if url else None,
         shadow_store=(
@@ -108,13 +108,10 @@ def create_deployed_context(
 
 
 def _open_source(
-    settings: RuntimeSettings,
-    session: Session,
-    get_client: Callable[[], DynamoDBClient],
-    store: StateStore | None = None,
+    settings: RuntimeSettings, session: Session, get_client: Callable[[], DynamoDBClient]
 ) -> OrderSource | None:
     if settings.posted_orders:
-        return PostedOrderSource(get_client(), settings.posted_orders.table, store)
+        return PostedOrderSource(get_client(), settings.posted_orders.table)
     return open_warehouse(settings.warehouse, session) if settings.warehouse else None
 
 

@@ -7,12 +7,12 @@ from fadebreaker.config.metric_catalog import Metric, Scope
 from tests.infra.configurations import TOPIC
 from tests.support.environment import ROOT
 
-ALWAYS = {"failed-runs", "silence", "fleet-wide-fading", "bad-state", "incident"}
+ALWAYS = {"failed-runs", "silence", "fleet-wide-fading", "bad-state", "incident", "near-capacity"}
 ENFORCING = {"fleet-cap", "left-stopped", "blocks-not-enforced", "notifications-failing"}
-WAREHOUSE = {"stale-data", "stalled-chain", "bad-rows"}
+SOURCE = {"stale-data", "stalled-chain", "bad-rows"}
 LIVE = {"dead-letters", "live-lane-stuck"}
 OUTSIDE = {"unattributed-orders", "order-service-down"}
-EVERY = ALWAYS | ENFORCING | WAREHOUSE | LIVE | OUTSIDE | {"feed-gap", "shadow-failed"}
+EVERY = ALWAYS | ENFORCING | SOURCE | LIVE | OUTSIDE | {"feed-gap", "shadow-failed"}
 
 
 def get_anchors(template):
@@ -23,10 +23,10 @@ def get_anchors(template):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("plain", ALWAYS | ENFORCING | WAREHOUSE),
+        ("plain", ALWAYS | ENFORCING | SOURCE),
         ("live only", ALWAYS | ENFORCING | LIVE),
-        ("dry run", ALWAYS | WAREHOUSE | OUTSIDE),
-        ("posted orders", ALWAYS | ENFORCING | {"bad-rows", "stale-data", "order-service-down"}),
+        ("dry run", ALWAYS | SOURCE | OUTSIDE),
+        ("posted orders", ALWAYS | ENFORCING | SOURCE | {"order-service-down"}),
         ("everything", EVERY),
     ],
 )

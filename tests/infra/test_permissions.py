@@ -99,7 +99,6 @@ def test_posted_orders_table_is_read_only(stack, who):
     assert {grant for grant in stack("posted orders").list_grants(who) if table in grant[1]} == {
         ("dynamodb:DescribeTable", table),
         ("dynamodb:Scan", table),
-        ("dynamodb:Query", f"{table}/index/filler-deadline-index"),
         ("dynamodb:Query", f"{table}/index/pending-deadline-index"),
     }
 

@@ -146,8 +146,13 @@ def test_stages_share_no_physical_name(stack):
     assert not dev.list_named_series() & prod.list_named_series()
 
 
-def test_sweep_timeout_fits_one_minute_period_with_posted_orders(stack):
-    assert stack("posted orders")["SweepFunction"]["Timeout"] < 60
+def test_posted_orders_sweep_is_sized_for_1500_fillers_and_alarms_before_its_limits(stack):
+    template = stack("posted orders")
+    function = template["SweepFunction"]
+
+    assert (function["MemorySize"], function["Timeout"]) == (1024, 180)
+    assert template.alarms["slow-runs"]["Threshold"] == 0.8 * 180_000
+    assert template.alarms["near-capacity"]["Threshold"] > 1500 * 100
 
 
 def test_stream_delivers_only_new_fleet_log_items(stack):

@@ -44,7 +44,7 @@ class BreakerHarness:
         self.read_count = 0
         self.published_events = []
 
-    def read_orders(self, *, since, until=None, now):
+    def read_orders(self, *, since, until=None, now, checkpoint=None):
         self.read_count += 1
         self.during_read()
         if self.loaded_through is None:

@@ -27,8 +27,9 @@ class FakeOrderService(LoopbackServer):
         self.expiry_delay_seconds = 30  # `open` and `insufficient-funds` last this long past the deadline
         self.absent_hashes = set()  # omitted from responses, as when the service's own table throttles
         self.invalid_hashes = set()  # each turns its whole batch into a 500
-        self.rate_limit = 1800  # requests per RATE_WINDOW_SECONDS; later ones get a 429
+        self.rate_limit = 1200  # requests per RATE_WINDOW_SECONDS; later ones get a 429
         self.is_down = False
+        self.is_overloaded = False  # every request gets a 500
         self.latency = 0.0
         self.queued_responses = deque()  # (status, body) pairs that are sent first
         self.requests = []  # the hashes of each
@@ -77,9 +78,11 @@ class FakeOrderService(LoopbackServer):
             return _build_response(503, errorCode="UNAVAILABLE")
         if self._count_recent_requests() > self.rate_limit:
             return _build_response(429, errorCode="TOO_MANY_REQUESTS")
+        if self.is_overloaded:
+            return _build_response(500, errorCode="INTERNAL_ERROR")
         if len(hashes) > MAX_HASH_COUNT or not all(re.fullmatch(r"0x[0-9a-zA-Z]{64}", h) for h in hashes):
             return _build_response(400, errorCode="VALIDATION_ERROR")
-        requested = {each.lower() for each in hashes}
+        requested = {order_hash.lower() for order_hash in hashes}
         if requested & self.invalid_hashes:
             return _build_response(500, errorCode="INTERNAL_ERROR")
         return _build_response(200, orders=list(filter(None, map(self.get_entry, sorted(requested)))))

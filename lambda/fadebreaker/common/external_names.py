@@ -46,6 +46,7 @@ EXTERNAL_NAMES = frozendict(
     saturated_address_count="saturated_addresses",
     score_at_hour_start="hour_opening",
     unanswered_count="unanswered",
+    unknown_order_count="unknown_orders",
     untimed_count="untimed",
     watchlist_stats="watch",
     window_start="floor",

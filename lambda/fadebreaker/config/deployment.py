@@ -32,6 +32,15 @@ from fadebreaker.domain.orders.classification import UnfilledOrders
 
 _MAX_TIMEOUT_SECONDS = 900
 _DECISION_SECONDS = 30  # for scoring and storing, after the orders are loaded
+_DEFAULT_MEMORY_MB = 256
+# A cold sweep scans the whole `PostedOrders` table.
+_POSTED_ORDERS_MEMORY_MB = 1024
+_POSTED_ORDERS_TIMEOUT_SECONDS = 180
+# The cost of a cold sweep. docs/development/performance.md has the measurements.
+_BASE_MEMORY_MB = 64
+_BYTES_PER_ORDER = 2500
+_CPU_SECONDS_PER_ORDER = 150e-6
+_MEMORY_MB_PER_VCPU = 1769
 _MAX_ENVIRONMENT_BYTES = 4096
 _PLACEHOLDER_TABLE_NAME = "x" * 128  # at least as long as a name that CloudFormation generates
 _LOG_RETENTION_DAYS = (
@@ -113,7 +122,7 @@ class DeploymentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     order_service_url: Name | None = None
     unfilled_orders: UnfilledOrders | None = None
     dry_run: bool = False
-    memory_mb: Annotated[int, Meta(ge=128, le=10_240)] = 256
+    memory_mb: Annotated[int, Meta(ge=128, le=10_240)] | None = None
     timeout_seconds: Annotated[int, Meta(ge=1, le=_MAX_TIMEOUT_SECONDS)] | None = None
     reserved_concurrency: int | None = None
     log_retention_days: int = 90
@@ -149,7 +158,24 @@ class DeploymentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def sweep_timeout_seconds(self) -> int:
-        return self.timeout_seconds or self.min_timeout_seconds
+        default_seconds = _POSTED_ORDERS_TIMEOUT_SECONDS if self.posted_orders else self.min_timeout_seconds
+        return self.timeout_seconds or default_seconds
+
+    @property
+    def function_memory_mb(self) -> int:
+        """For every function but the sweep."""
+        return self.memory_mb or _DEFAULT_MEMORY_MB
+
+    @property
+    def sweep_memory_mb(self) -> int:
+        return self.memory_mb or (_POSTED_ORDERS_MEMORY_MB if self.posted_orders else _DEFAULT_MEMORY_MB)
+
+    @property
+    def max_order_count(self) -> int:
+        """An estimate of the largest window that fits both the sweep's memory and its timeout."""
+        memory_bytes = (self.sweep_memory_mb - _BASE_MEMORY_MB) * 2**20
+        cpu_seconds = self.sweep_timeout_seconds * min(self.sweep_memory_mb / _MEMORY_MB_PER_VCPU, 1)
+        return int(round(min(memory_bytes / _BYTES_PER_ORDER, cpu_seconds / _CPU_SECONDS_PER_ORDER), -3))
 
     def build_settings(self, tables: TableNames | None = None) -> RuntimeSettings:
         """Without `tables`, the tables that the deployment creates have placeholder names."""
@@ -176,6 +202,7 @@ class DeploymentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             dry_run=self.dry_run,
             metrics_service=self.service_dimension,
             charted_fillers=self.charted_fillers,
+            max_order_count=self.max_order_count,
         )
 
     def build_environment(self, tables: TableNames | None = None) -> dict[str, str]:

@@ -23,7 +23,6 @@ class Feature(Flag):
     ENFORCEMENT = auto()
     FILLER_SERIES = auto()
     SOURCE = auto()
-    WAREHOUSE = auto()
     DIRECTORY = auto()
     ORDER_SERVICE = auto()
     INCIDENTS = auto()
@@ -37,7 +36,6 @@ def get_enabled_features(settings: RuntimeSettings) -> Feature:
         Feature.ENFORCEMENT: not settings.dry_run,
         Feature.FILLER_SERIES: settings.charted_fillers != 0,
         Feature.SOURCE: settings.warehouse or settings.posted_orders,
-        Feature.WAREHOUSE: settings.warehouse,
         Feature.DIRECTORY: settings.tables.directory,
         Feature.ORDER_SERVICE: settings.order_service_url,
         Feature.INCIDENTS: settings.policy.incident_detection,
@@ -113,6 +111,7 @@ class Metric(Enum):
         Feature.NONE,
         "The fade rate of the last loaded hour; 0 with too few orders",
     )
+    READ_ORDERS = "Count", Scope.FLEET, Feature.NONE, "Orders that the run held in memory"
     PENDING_ORDERS = "Count", Scope.FLEET, Feature.NONE, "Orders whose outcome is not known yet"
     UNTIMED_ORDERS = "Count", Scope.FLEET, Feature.NONE, "Fills counted as clean because they have no timing"
     BAD_STATE_ROWS = (
@@ -123,7 +122,7 @@ class Metric(Enum):
     )
     INVALID_ORDERS = "Count", Scope.FLEET, Feature.SOURCE, "Source rows that could not be parsed"
     DATA_AGE = "Seconds", Scope.FLEET, Feature.SOURCE, "How far the source is behind the clock"
-    STALLED_CHAINS = "Count", Scope.FLEET, Feature.WAREHOUSE, "Chains whose fills have stopped loading"
+    STALLED_CHAINS = "Count", Scope.FLEET, Feature.SOURCE, "Chains whose outcomes have stopped arriving"
     UNATTRIBUTED_ORDERS = (
         "Count",
         Scope.FLEET,
@@ -135,7 +134,7 @@ class Metric(Enum):
         "Count",
         Scope.FLEET,
         Feature.ORDER_SERVICE,
-        "Orders with no status from the order service",
+        "Orders left pending because the order service did not respond",
     )
 
     # Live mode

@@ -13,6 +13,7 @@ from fadebreaker.domain.orders.classification import UnfilledOrders
 ENVIRONMENT_VARIABLE = "FADEBREAKER_SETTINGS"
 ORDER_SERVICE_BUDGET_SECONDS = 20  # for all requests of one run; the function's timeout includes it
 MAX_ORDERS_PER_MESSAGE = 20  # bounds the work of one invocation of the live handler
+CAPACITY_WARNING_SHARE = 0.8  # of `max_order_count`, and of the sweep's timeout
 
 type Name = Annotated[str, Meta(min_length=1)]
 type TableName = Annotated[str, require_pattern(r"[\w.-]{3,255}", "a DynamoDB table's name (not its ARN)")]
@@ -57,6 +58,7 @@ class RuntimeSettings(Struct, frozen=True, kw_only=True, omit_defaults=True, for
     dry_run: bool = False  # decide on separate state, and never write the state table
     metrics_service: Name = "CircuitBreaker"
     charted_fillers: Annotated[int, Meta(ge=0, le=500)] | None = None  # None: within the series budget
+    max_order_count: int | None = None  # in a window: what the sweep's memory and timeout allow
 
 
 class DryRunError(InvalidInputError):

@@ -5,7 +5,6 @@ from msgspec.structs import asdict
 
 from fadebreaker.config.settings import RuntimeSettings
 
-FILLER_INDEX = "filler-deadline-index"
 PENDING_INDEX = "pending-deadline-index"
 
 
@@ -29,7 +28,7 @@ SCHEMAS = frozendict(
     posted_orders=TableSchema(
         "orderHash (S)",
         "posted_orders.table",
-        frozendict({FILLER_INDEX: "filler (S), deadline (N)", PENDING_INDEX: "pending (S), deadline (N)"}),
+        frozendict({PENDING_INDEX: "pending (S), deadline (N)"}),
     ),
 )
 

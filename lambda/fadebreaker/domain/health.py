@@ -1,7 +1,7 @@
 """Indicators of a failure in the data or the platform, as opposed to a filler."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -12,10 +12,13 @@ from fadebreaker.domain.decisions.block_spans import BlockSpans
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.feed_health import FeedHealth
 from fadebreaker.domain.orders.aggregation import MIN_STALLED_ORDER_COUNT, FleetWindows
+from fadebreaker.domain.orders.order import Order, OrderStatus
 
 # The quoting service caches blocks for 30 s, and an order is posted some time after its quote.
 _ENFORCEMENT_DELAY_SECONDS = 2 * MINUTE
 _MAX_NAMED_COUNT = 3
+_STATUS_TIMEOUT_SECONDS = HOUR  # after the deadline
+_MIN_STALLED_BACKLOG_COUNT = 20  # this many orders without a status are a stall even if later ones have one
 
 
 class Health(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
@@ -27,6 +30,7 @@ class Health(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     unattributed_share: float
     untimed_count: int
     unanswered_count: int = 0
+    unknown_order_count: int = 0  # the order service is up, and has no status for them
     unenforced_orders: int = 0
     feed: FeedHealth | None = None
     # The most frequent values, with their order counts.
@@ -38,19 +42,18 @@ def check_health(fleet_windows: FleetWindows, now: int, policy: Policy) -> Healt
     coverage, finished = fleet_windows.coverage, fleet_windows.finished
     loaded_through = coverage.loaded_through
     start = loaded_through - HOUR
-    last_hour_orders = [each for each in finished if start < each.deadline <= loaded_through]
+    last_hour_orders = [order for order in finished if start < order.deadline <= loaded_through]
     last_hour_count, finished_count = len(last_hour_orders), len(finished)
     fade_counts = Counter(classified.order.chain_id for classified in last_hour_orders if classified.faded)
-    newest_by_chain = coverage.newest_by_chain or {}
+    unknown_orders = _list_unknown_orders(fleet_windows)
     return Health(
         loaded_through=loaded_through,
         data_age=now - loaded_through,
         stalled_chains=sorted(
-            chain_id
-            for chain_id, order_count in fleet_windows.waiting_by_chain.items()
-            if order_count >= MIN_STALLED_ORDER_COUNT
-            and now - newest_by_chain.get(chain_id, 0) >= policy.stale_data_seconds
+            _find_unloaded_chains(fleet_windows, now, policy)
+            | _find_untracked_chains(fleet_windows, unknown_orders, now)
         ),
+        unknown_order_count=len(unknown_orders),
         fleet_fade_rate=fade_counts.total() / last_hour_count
         if last_hour_count >= policy.fleet_fade_orders
         else 0.0,
@@ -65,6 +68,61 @@ def check_health(fleet_windows: FleetWindows, now: int, policy: Policy) -> Healt
         },
         unattributed_addresses=dict(_list_most_common(fleet_windows.unattributed_addresses)),
     )
+
+
+def _list_unknown_orders(fleet_windows: FleetWindows) -> list[Order]:
+    coverage = fleet_windows.coverage
+    return [
+        order
+        for order in fleet_windows.overdue_orders
+        if coverage.needs_status
+        and order.status is None
+        and order.order_hash
+        and order.order_hash not in coverage.unanswered_hashes
+    ]
+
+
+def _find_unloaded_chains(fleet_windows: FleetWindows, now: int, policy: Policy) -> set[int]:
+    """Return the chains whose fills the warehouse has stopped loading."""
+    coverage = fleet_windows.coverage
+    newest_by_chain = coverage.newest_by_chain or {}
+    order_counts = Counter(
+        order.chain_id for order in fleet_windows.overdue_orders if coverage.is_chain_behind(order)
+    )
+    return {
+        chain_id
+        for chain_id, order_count in order_counts.items()
+        if chain_id
+        and order_count >= MIN_STALLED_ORDER_COUNT
+        and now - newest_by_chain.get(chain_id, 0) >= policy.stale_data_seconds
+    }
+
+
+def _find_untracked_chains(
+    fleet_windows: FleetWindows, unknown_orders: Sequence[Order], now: int
+) -> set[int]:
+    """Return the chains whose statuses the order service has stopped updating."""
+    cutoff_time = now - _STATUS_TIMEOUT_SECONDS
+    open_orders = [
+        order
+        for order in fleet_windows.overdue_orders
+        if order.status is OrderStatus.OPEN and order.deadline <= cutoff_time
+    ]
+    backlog_counts = Counter(
+        order.chain_id for order in (*open_orders, *unknown_orders) if order.deadline <= cutoff_time
+    )
+
+    def is_stalled(chain_id: int) -> bool:
+        newest_finished_deadline = max(
+            (finished.deadline for finished in fleet_windows.finished if finished.order.chain_id == chain_id),
+            default=0,
+        )
+        open_count = sum(
+            order.chain_id == chain_id and order.deadline > newest_finished_deadline for order in open_orders
+        )
+        return open_count >= MIN_STALLED_ORDER_COUNT or backlog_counts[chain_id] >= _MIN_STALLED_BACKLOG_COUNT
+
+    return {chain_id for chain_id in backlog_counts if chain_id and is_stalled(chain_id)}
 
 
 def _list_most_common(counts: Counter[str]) -> list[tuple[str, int]]:
@@ -82,5 +140,5 @@ def count_unenforced_orders(fleet_windows: FleetWindows, block_spans: Mapping[st
             if end > since
         ]
         if spans:
-            order_count += sum(any(start < each.posted_at < end for start, end in spans) for each in window)
+            order_count += sum(any(start < order.posted_at < end for start, end in spans) for order in window)
     return order_count

@@ -86,7 +86,10 @@ def list_health_warnings(health: Health, counts: OrderCounts, policy: Policy) ->
             health.data_age > policy.stale_data_seconds,
             f"the source's data {age}; later orders are pending",
         ),
-        *((True, f"fills on chain {chain_id} have stopped loading") for chain_id in health.stalled_chains),
+        *(
+            (True, f"outcomes on chain {chain_id} have stopped arriving")
+            for chain_id in health.stalled_chains
+        ),
         (
             health.fleet_fade_rate > policy.fleet_fade_rate,
             f"the whole fleet faded {health.fleet_fade_rate:.0%} "
@@ -106,6 +109,10 @@ def list_health_warnings(health: Health, counts: OrderCounts, policy: Policy) ->
             health.unanswered_count,
             f"the order service did not answer for {format_count(health.unanswered_count, 'order')}, "
             "or there is no hash to ask with",
+        ),
+        (
+            health.unknown_order_count,
+            f"the order service has no status for {format_count(health.unknown_order_count, 'order')}",
         ),
         (feed and feed.is_biased, "the live feed delivers fades but drops clean fills, so it blocks nobody"),
         (

@@ -21,6 +21,7 @@ from fadebreaker.services.ports import (
     Store,
 )
 from fadebreaker.services.records import FleetRecord, StatisticsKey
+from fadebreaker.services.row_cache import RowCache
 from fadebreaker.services.status_cache import StatusCache
 
 
@@ -47,6 +48,7 @@ class ServiceSettings(Struct, frozen=True, kw_only=True):
 class Caches(Struct, frozen=True):
     """What a process keeps between runs."""
 
+    rows: RowCache = field(default_factory=RowCache)
     statuses: StatusCache = field(default_factory=StatusCache)
     # The statistics items as this process last committed them. None is an item that does not exist.
     statistics: dict[StatisticsKey, bytes | None] = {}

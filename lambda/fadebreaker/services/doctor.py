@@ -10,20 +10,19 @@ from fadebreaker.common.errors import FadebreakerError
 from fadebreaker.common.formatting import format_count, format_duration, format_percent, format_relative_time
 from fadebreaker.common.redaction import escape_control_characters, redact_urls
 from fadebreaker.common.timestamps import MINUTE
-from fadebreaker.config.settings import RuntimeSettings
+from fadebreaker.config.settings import CAPACITY_WARNING_SHARE, RuntimeSettings
 from fadebreaker.domain.decisions.block_spans import BlockSpans
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.health import check_health, count_unenforced_orders
 from fadebreaker.domain.orders.aggregation import FleetWindows, build_windows
 from fadebreaker.domain.orders.classification import Coverage
 from fadebreaker.domain.orders.order import IDENTITY_DIRECTORY
-from fadebreaker.services.ports import FillerDirectory, OrderBatch, OrderSource, StateStore
+from fadebreaker.services.ports import PROBE_HASH, FillerDirectory, OrderBatch, OrderSource, StateStore
 from fadebreaker.services.records import FillerRecord, LastRun, get_last_foreign_write
-from fadebreaker.services.sweep.load import get_loaded_through
+from fadebreaker.services.sweep.load import get_loaded_through, get_newest_post_time
 
 _CRON_TIMEOUT_SECONDS = 20 * MINUTE  # two of the cron's periods
 _PROBED_ORDER_COUNT = 10
-_PLACEHOLDER_HASH = "0x" + "0" * 63 + "1"
 
 
 class CheckResult(Struct, frozen=True):
@@ -104,7 +103,7 @@ def run_preflight(target: PreflightTarget) -> list[CheckResult]:
     results = [checks.check_table(role, name) for role, name in target.tables.items()]
     has_source = bool(settings.warehouse or settings.posted_orders)
     source_fix = (
-        "check posted_orders.table, and allow dynamodb:Scan and dynamodb:Query on it"
+        "check posted_orders.table, and allow dynamodb:Scan on it"
         if settings.posted_orders
         else "check [warehouse], the login's IAM permissions and sql/grants.sql"
     )
@@ -115,6 +114,7 @@ def run_preflight(target: PreflightTarget) -> list[CheckResult]:
         for name, applies, check, fix in (
             ("source", has_source, checks.check_source, source_fix),
             ("freshness", has_source, checks.check_freshness, ""),
+            ("capacity", has_source and settings.max_order_count, checks.check_capacity, ""),
             (
                 "order_service",
                 settings.order_service_url,
@@ -179,15 +179,26 @@ class _Checks:
                 f"the data is {format_duration(age)} old, more than stale_data_seconds "
                 f"({self._policy.stale_data_seconds}); check the process that writes the source"
             )
-        newest = max(order.posted_at for order in batch.orders)
+        newest = get_newest_post_time(batch, self._now, self._policy)
         return f"the newest order was posted at {format_relative_time(newest, self._now)}"
+
+    def check_capacity(self) -> str:
+        order_count, max_count = len(self._require_batch().orders), self._target.settings.max_order_count
+        assert max_count
+        message = (
+            f"the window has {format_count(order_count, 'row')}, "
+            f"and the sweep's memory and timeout allow about {max_count:,}"
+        )
+        if order_count > CAPACITY_WARNING_SHARE * max_count:
+            raise CheckFailedError(f"{message}; raise memory_mb and timeout_seconds")
+        return message
 
     def check_order_service(self) -> str:
         """The service omits a hash when it is throttled, so one absent order proves nothing."""
         orders = sorted(self._batch.orders if self._batch else (), key=lambda order: -order.deadline)
         finished = (order.order_hash for order in orders if order.order_hash and order.deadline < self._now)
         order_hashes = list(dict.fromkeys(finished))[:_PROBED_ORDER_COUNT]
-        known_count = self._target.count_known_orders(order_hashes or [_PLACEHOLDER_HASH])
+        known_count = self._target.count_known_orders(order_hashes or [PROBE_HASH])
         if not order_hashes:
             return "the order service responds; the source has no finished order to request"
         subject = f"the newest {format_count(len(order_hashes), 'finished order')}"

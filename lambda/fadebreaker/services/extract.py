@@ -80,8 +80,7 @@ class OrderExtractor:
     def iterate_days(self) -> Iterator[list[Order]]:
         """Yield each day's orders, oldest first. `summary` is complete once the iterator is exhausted."""
         coverage = None
-        for start in range(self.summary.requested_since, self._now, DAY):
-            batch = self._source.read_orders(since=start, until=start + DAY, now=self._now)
+        for batch in self._read_days():
             # The first batch fixes the coverage: a later load adds nothing to the days already read.
             coverage = coverage or self._compute_coverage(batch)
             self._record_invalid_rows(batch.invalid, batch.problems)
@@ -91,6 +90,17 @@ class OrderExtractor:
                 self.summary.since = orders[0].deadline
             self.summary.order_count += len(orders)
             yield orders
+
+    def _read_days(self) -> Iterator[OrderBatch]:
+        """A streamed source is read once, because each read of it costs as much as the whole table."""
+        batch = None
+        for start in range(self.summary.requested_since, self._now, DAY):
+            if batch and batch.is_streamed:
+                batch = replace(batch, invalid=0, problems=())
+            else:
+                batch = self._source.read_orders(since=start, until=start + DAY, now=self._now)
+            orders = [order for order in batch.orders if start <= order.deadline < start + DAY]
+            yield replace(batch, orders=orders) if batch.is_streamed else batch
 
     def _compute_coverage(self, batch: OrderBatch) -> Coverage:
         loaded_through = batch.loads.get_loaded_through(_POLICY) if batch.loads else self._now
@@ -127,7 +137,7 @@ class OrderExtractor:
 
         resolved_orders = [order for order in orders if not is_pending(order)]
         if self._status_client:
-            answered_orders = self._status_client.fetch_statuses(list(filter(is_pending, orders)))
+            answered_orders = self._status_client.fetch_statuses(list(filter(is_pending, orders))).orders
             resolved_orders += [order for order in answered_orders if not is_pending(order)]
             self.summary.unanswered_count += len(orders) - len(resolved_orders)
         else:

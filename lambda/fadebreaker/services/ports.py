@@ -18,6 +18,17 @@ type Clock = Callable[[], int]
 # A DynamoDB transaction takes 100 actions, and two go to the controls and the fleet record.
 MAX_COMMIT_WRITES = 98
 MAX_PROBLEMS = 5
+PROBE_HASH = "0x" + "0" * 63 + "1"  # well-formed, and the hash of no order
+
+
+class SourceCheckpoint(Struct, frozen=True, kw_only=True):
+    """Where an incremental read resumes. Valid only while its holder has every order read before it."""
+
+    scanned_at: int  # the last complete read
+    # The deadlines, inclusive, that the next read repeats, and the checksum of the pending rows among them.
+    overlap_start: int
+    overlap_end: int
+    overlap_checksum: int
 
 
 class OrderBatch(Struct, frozen=True, kw_only=True):
@@ -25,17 +36,29 @@ class OrderBatch(Struct, frozen=True, kw_only=True):
     invalid: int = 0
     problems: Sequence[str] = ()  # what was wrong with the first MAX_PROBLEMS invalid rows
     loads: LoadWatermarks | None = None  # None when the source is complete
-    newest_deadline: int | None = None  # set by a source that is written as orders are posted
+    is_streamed: bool = False  # the source is written as orders are posted, so post times give its age
+    is_incremental: bool = False  # rows before the checkpoint were not read, so late rows may be missing
+    checkpoint: SourceCheckpoint | None = None  # None if the next read must be complete
 
 
 class OrderSource(Protocol):
-    def read_orders(self, *, since: int, until: int | None = None, now: int) -> OrderBatch:
-        """Return at least the orders with `since <= deadline < until`, including duplicates."""
+    def read_orders(
+        self, *, since: int, until: int | None = None, now: int, checkpoint: SourceCheckpoint | None = None
+    ) -> OrderBatch:
+        """Return at least the orders with `since <= deadline < until`, including duplicates.
+
+        With the `checkpoint` of an earlier batch, the source may return an incremental batch instead.
+        """
+
+
+class StatusResponse(Struct, frozen=True, kw_only=True):
+    orders: list[Order]  # those that the service knows, with their status and fill
+    unanswered_hashes: frozenset[str]  # not requested, or requested while the service was failing
 
 
 class OrderStatusClient(Protocol):
-    def fetch_statuses(self, orders: Sequence[Order]) -> list[Order]:
-        """Return the orders that the order service knows, with their status and fill. Never raises."""
+    def fetch_statuses(self, orders: Sequence[Order]) -> StatusResponse:
+        """Never raises."""
 
 
 class FillerDirectory(Protocol):

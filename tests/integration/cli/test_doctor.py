@@ -15,6 +15,7 @@ from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.cli import main
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import HOUR, MINUTE
+from fadebreaker.config.deployment import DeploymentConfig
 from fadebreaker.config.settings import RuntimeSettings
 from fadebreaker.config.warehouse import WarehouseSettings
 from tests.support.data_api import FakeDataApi
@@ -119,7 +120,7 @@ def test_config_passes_with_one_order_service_request_and_no_write(account, sour
     assert account.run_doctor() == {}
     assert account.checks.keys() - {"posted_orders_table"} == {
         *("credentials", "state_table", "directory_table", "source", "freshness", "order_service"),
-        *("known_fillers", "cron", "enforcement", "alarms"),
+        *("known_fillers", "cron", "enforcement", "alarms", "capacity"),
     }
     assert len(account.service.requests) == 1
     assert DynamoStore(account.client, account.tables).list_records() == {}
@@ -167,7 +168,7 @@ def test_source_failure_names_missing_column(account):
     failures = account.run_doctor()
 
     assert "starttime" in failures["source"]
-    assert failures.keys() == {"source", "freshness", "known_fillers"}
+    assert failures.keys() == {"source", "freshness", "capacity", "known_fillers"}
 
 
 def test_source_failure_names_unreadable_column(account):
@@ -182,6 +183,22 @@ def test_freshness_fails_when_archive_is_stalled(account):
     account.api.warehouse.mark_loaded(account.now, archived=account.now - 5 * HOUR)
 
     assert "stale_data_seconds" in account.run_doctor()["freshness"]
+
+
+def test_freshness_ignores_deadline_in_future(account):
+    table = PostedOrdersTable(account.client)
+    account.settings["posted_orders.table"] = table.name
+    order = replace(account.orders[0], posted_at=account.now - 5 * HOUR, deadline=account.now + 19 * HOUR)
+    table.post_orders([order], {make_address("acme"): FILLER})
+
+    assert "the data is 5 h old" in account.run_doctor()["freshness"]
+
+
+@pytest.mark.parametrize(("max_order_count", "expected_failures"), [(7, set()), (6, {"capacity"})])
+def test_capacity_fails_before_window_reaches_limit(account, monkeypatch, max_order_count, expected_failures):
+    monkeypatch.setattr(DeploymentConfig, "max_order_count", max_order_count)
+
+    assert account.run_doctor().keys() == expected_failures
 
 
 def test_freshness_fails_when_table_is_empty(account):

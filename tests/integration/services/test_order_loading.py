@@ -13,6 +13,7 @@ from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.domain.orders.order import OrderStatus, deduplicate_orders
 from fadebreaker.services.sweep.load import load_orders
+from fadebreaker.services.sweep.start import start_run
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders
 from tests.support.order_service import FakeOrderService
 from tests.support.stores import make_sqlite_harness
@@ -79,7 +80,7 @@ def test_final_status_is_cached_and_open_status_is_requested_again(harness, serv
     service.set_order_status(unfilled_orders[1], "open")
     harness.run_sweep(NOW)
 
-    assert harness.decide_filler(NOW + 600).fade_count == 1
+    assert harness.decide_filler(NOW + 300).fade_count == 1
     assert service.requests[-1] == [unfilled_orders[1].order_hash]
 
 
@@ -128,7 +129,7 @@ def test_merging_while_loading_matches_deduplication(row_fields, message_fields)
         harness.live, harness.orders = True, [row]
         harness.store.put_messages([("acme", message)], ttl_seconds=HOUR)
 
-        loaded_orders = load_orders(harness.create_context(), NOW, NOW, cache_statuses=False)
+        loaded_orders = load_orders(start_run(harness.create_context(), True), harness.store.iterate_messages)
 
     assert loaded_orders.rows == deduplicate_orders([row, message])
     assert len(loaded_orders.rows) + loaded_orders.merged_count == 2

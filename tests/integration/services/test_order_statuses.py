@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
+from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import (
     NOW,
     make_order,
     make_order_hash,
+    make_orders,
 )
 from tests.support.harness import StaticSource
 from tests.support.order_service import FakeOrderService
@@ -21,6 +23,14 @@ def test_order_service_is_queried_when_chain_has_no_later_fill(harness):
             service.set_order_status(order, "expired")
 
         assert harness.decide_filler().fade_count == 50
+
+
+def test_open_orders_in_order_file_are_reported_as_stalled_chain(harness):
+    harness.add_orders(make_orders(faded=40, chain_id=10, status=OrderStatus.OPEN, ending=NOW - 4 * HOUR))
+    expected_warnings = ["outcomes on chain 10 have stopped arriving"]
+
+    assert harness.run_sweep().warnings == expected_warnings
+    assert harness.run_command("status")["warnings"] == expected_warnings
 
 
 def test_underfunded_message_overrides_later_expired_status(harness):

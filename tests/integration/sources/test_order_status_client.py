@@ -6,13 +6,9 @@ import logging
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.sources.order_status_client import (
-    MAX_CONSECUTIVE_FAILURES,
-    MAX_REJECTIONS,
-    RATE_PERIOD_SECONDS,
-    HttpOrderStatusClient,
-)
+from fadebreaker.adapters.sources.order_status_client import MAX_CONSECUTIVE_FAILURES, HttpOrderStatusClient
 from fadebreaker.common.errors import InvalidInputError
+from fadebreaker.common.timestamps import HOUR, MINUTE
 from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.environment import CLOSED_PORT
 from tests.support.factories import NOW, make_order, make_order_hash
@@ -36,7 +32,7 @@ def add_expired_orders(service, order_count):
 
 
 def fetch_statuses(service, orders, **limits):
-    return HttpOrderStatusClient(service.url, **limits).fetch_statuses(orders)
+    return HttpOrderStatusClient(service.url, **limits).fetch_statuses(orders).orders
 
 
 def get_hashes(orders):
@@ -139,15 +135,42 @@ def test_rejected_hash_is_isolated_after_other_batches(service):
 
     assert get_hashes(fetch_statuses(service, orders)) == get_hashes(orders) - service.invalid_hashes
     assert set(service.requests[1]) == get_hashes(orders[50:])
-    assert len(service.requests) <= 2 + 2 * 6
+    assert len(service.requests) <= 2 + 3 * 6
 
 
-def test_bisection_stops_at_max_rejections(service):
-    orders = add_expired_orders(service, 200)
-    service.invalid_hashes = get_hashes(orders)
+@pytest.mark.parametrize(("order_count", "stride"), [(2000, 20), (1000, 7), (3000, 49)])
+def test_every_call_makes_progress_when_every_batch_has_invalid_hash(service, order_count, stride):
+    pending_orders, now = add_expired_orders(service, order_count), 0
+    service.invalid_hashes = get_hashes(pending_orders[::stride])
+    service.clock = lambda: now
+    for now in range(0, HOUR, 10 * MINUTE):
+        answered_hashes = get_hashes(fetch_statuses(service, pending_orders, timer=lambda now=now: now))
+        assert answered_hashes
+        pending_orders = [order for order in pending_orders if order.order_hash not in answered_hashes]
+        if get_hashes(pending_orders) == service.invalid_hashes:
+            break
 
-    assert fetch_statuses(service, orders) == []
-    assert len(service.requests) == MAX_REJECTIONS
+    assert get_hashes(pending_orders) == service.invalid_hashes
+
+
+@pytest.mark.parametrize("order_count", [1, 2, 50, 2000])
+def test_overloaded_service_gets_at_most_four_requests(service, order_count):
+    orders = add_expired_orders(service, order_count)
+    service.is_overloaded = True
+
+    response = HttpOrderStatusClient(service.url).fetch_statuses(orders)
+
+    assert len(service.requests) <= 4
+    assert (response.orders, response.unanswered_hashes) == ([], get_hashes(orders))
+
+
+def test_absent_and_invalid_hashes_are_not_reported_as_unanswered(service):
+    absent, invalid, valid = orders = add_expired_orders(service, 3)
+    service.absent_hashes, service.invalid_hashes = {absent.order_hash}, {invalid.order_hash}
+
+    response = HttpOrderStatusClient(service.url).fetch_statuses(orders)
+
+    assert (get_hashes(response.orders), response.unanswered_hashes) == ({valid.order_hash}, set())
 
 
 def test_fetch_statuses_stops_when_throttled(service):
@@ -164,7 +187,7 @@ def test_fetch_statuses_stops_after_three_consecutive_failures(service):
 
     assert fetch_statuses(service, orders) == []
     assert len(service.requests) == MAX_CONSECUTIVE_FAILURES
-    assert HttpOrderStatusClient(f"http://127.0.0.1:{CLOSED_PORT}/").fetch_statuses(orders) == []
+    assert HttpOrderStatusClient(f"http://127.0.0.1:{CLOSED_PORT}/").fetch_statuses(orders).orders == []
 
 
 def test_request_times_out_when_service_is_slow(service):
@@ -182,14 +205,18 @@ def test_fetch_statuses_stops_at_time_budget(service):
     assert get_hashes(orders[:100]) <= get_hashes(answered)
 
 
-def test_request_budget_spans_calls_and_resets_after_period(service):
-    orders, now = add_expired_orders(service, 150), 0
-    client = HttpOrderStatusClient(service.url, request_budget=2, timer=lambda: now)
+def test_requests_stay_below_rate_limit_and_each_call_gets_some(service):
+    orders, now = add_expired_orders(service, 500), 0
+    service.invalid_hashes = get_hashes(orders)
+    client = HttpOrderStatusClient(service.url, timer=lambda: now)
+    request_counts = []
+    for now in range(0, 5 * MINUTE + 1, MINUTE):  # noqa: B007
+        service.requests.clear()
+        client.fetch_statuses(orders)
+        request_counts.append(len(service.requests))
 
-    assert len(client.fetch_statuses(orders)) == 100
-    assert client.fetch_statuses(orders) == []
-    now = RATE_PERIOD_SECONDS
-    assert len(client.fetch_statuses(orders)) == 100
+    assert request_counts == [600, 60, 60, 60, 60, 60]
+    assert sum(request_counts) < service.rate_limit
 
 
 def test_credentials_are_sent_in_header_and_never_logged(service, caplog):
@@ -197,7 +224,7 @@ def test_credentials_are_sent_in_header_and_never_logged(service, caplog):
     caplog.set_level(logging.DEBUG, "urllib3")  # importing the Slack publisher silences it
     url = service.url.replace("//", "//me:hunter%402@") + "prod"
 
-    assert len(HttpOrderStatusClient(url).fetch_statuses(add_expired_orders(service, 1))) == 1
+    assert len(HttpOrderStatusClient(url).fetch_statuses(add_expired_orders(service, 1)).orders) == 1
     assert service.authorizations == ["Basic " + base64.b64encode(b"me:hunter@2").decode()]
     assert "/prod/dutch-auction/orders" in caplog.text
     assert "hunter" not in caplog.text

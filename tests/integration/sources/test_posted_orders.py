@@ -1,69 +1,30 @@
 """The PostedOrders source, in sweeps against DynamoDB and the order service on loopback."""
 
 from contextlib import closing
-from random import Random
 
 import pytest
-from msgspec.structs import replace
 
-from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
-from fadebreaker.adapters.sources.posted_orders import PostedOrderSource
+from fadebreaker.adapters.sources.posted_orders import SCAN_PERIOD_SECONDS, PostedOrderSource
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.orders.order import OrderStatus
-from fadebreaker.services.status_cache import StatusCache
-from fadebreaker.services.sweep.run import run_sweep
+from fadebreaker.services.extract import OrderExtractor
 from tests.support.dynamodb import FakeServiceError
-from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders, make_policy
+from tests.support.factories import make_address, make_order, make_order_hash, make_policy
 from tests.support.order_service import FakeOrderService
 from tests.support.posted_orders import MAX_RESOLUTION_ATTEMPTS, PostedOrdersTable
+from tests.support.posted_orders_deployment import START, PostedOrdersDeployment
 from tests.support.stores import create_dynamodb_client
-
-START = NOW + 10 * MINUTE  # NOW is a multiple of both scan periods
-
-
-class Deployment:
-    """One process that sweeps every minute, with no directory."""
-
-    def __init__(self, harness, dynamodb, service):
-        self.harness, self.dynamodb, self.service = harness, dynamodb, service
-        self.table = PostedOrdersTable(harness.client, put_item=dynamodb.PutItem)
-        harness.now, harness.policy = START, make_policy(period_seconds=MINUTE)
-        harness.order_service = HttpOrderStatusClient(service.url, timer=lambda: harness.now)
-        service.clock = lambda: harness.now
-        self.restart_process()
-
-    def restart_process(self):
-        self.harness.source = PostedOrderSource(self.harness.client, self.table.name, self.harness.store)
-        self.status_cache = StatusCache()
-
-    def post_orders(self, filler="acme", *, ending=None, **options):
-        orders = make_orders(filler, ending=ending or self.harness.now - 40, **{"every": 1} | options)
-        orders = [
-            replace(order, order_hash=make_order_hash(order.quote_id), filler_id=filler) for order in orders
-        ]
-        self.table.post_orders(orders)
-        self.service.track_orders(orders)
-        return orders
-
-    def run_resolver(self):
-        self.table.run_resolver(self.service, self.harness.now)
-
-    def run_sweep(self, elapsed_seconds=0):
-        self.harness.now += elapsed_seconds
-        self.dynamodb.calls.clear()
-        context = replace(self.harness.create_context(), directory=None, status_cache=self.status_cache)
-        return run_sweep(context)
 
 
 @pytest.fixture
 def deployment(dynamodb_harness, fake_dynamodb):
     with FakeOrderService() as service:
-        yield Deployment(dynamodb_harness, fake_dynamodb, service)
+        yield PostedOrdersDeployment(dynamodb_harness, fake_dynamodb, service)
 
 
 def get_scores(report):
-    return {each.filler: (each.fade_count, each.order_count) for each in report.fillers}
+    return {row.filler: (row.fade_count, row.order_count) for row in report.fillers}
 
 
 def record_posted_reads(deployment):
@@ -160,7 +121,7 @@ def test_warm_run_queries_only_pending_index_when_resolver_is_off(deployment):
     for filler in ("acme", "bolt", "cove"):
         deployment.post_orders(filler, clean=100, every=10 * MINUTE)
     deployment.run_sweep()
-    deployment.post_orders(clean=1)
+    deployment.post_orders(clean=1, ending=START + 10)
     reads = record_posted_reads(deployment)
     deployment.dynamodb.units.clear()
 
@@ -171,27 +132,71 @@ def test_warm_run_queries_only_pending_index_when_resolver_is_off(deployment):
     assert deployment.dynamodb.units["read"] <= 6
 
 
-def test_cold_run_reads_known_fillers_without_scan(deployment):
-    deployment.post_orders(clean=5, ending=START - 5 * HOUR)
-    deployment.run_resolver()
+@pytest.mark.parametrize("cause", ["outage", "stop"])
+@pytest.mark.parametrize("is_cold", [False, True])
+def test_new_filler_is_blocked_after_interruption(deployment, cause, is_cold):
+    deployment.post_orders(clean=1, ending=START - HOUR)
     deployment.run_sweep()
-    deployment.post_orders("bolt", clean=2)
-    deployment.restart_process()
-    reads = record_posted_reads(deployment)
+    deployment.post_orders("bolt", faded=10, ending=START + MINUTE)
+    deployment.service.is_down = cause == "outage"
+    if cause == "stop":
+        deployment.harness.run_command("stop", reason="test")
+    for _ in range(3):
+        deployment.run_sweep(10 * MINUTE)
+    deployment.service.is_down = False
+    if cause == "stop":
+        deployment.harness.run_command("resume", reason="test")
+    if is_cold:
+        deployment.restart_process()
 
-    assert get_scores(deployment.run_sweep(MINUTE)) == {"acme": (0, 5), "bolt": (0, 2)}
-    assert "Scan" not in reads
+    deployment.run_sweep(10 * MINUTE)
+
+    assert deployment.harness.list_blocked() == ["bolt"]
+
+
+def test_cold_run_reads_rows_without_filler(deployment):
+    deployment.post_orders(clean=60, ending=START - HOUR, has_filler=False)
+    deployment.run_sweep()
+    deployment.post_orders(faded=3, ending=START + 10, has_filler=False)
+    deployment.restart_process()
+
+    assert get_scores(deployment.run_sweep(MINUTE)) == {"acme": (3, 63)}
+    assert deployment.harness.list_blocked() == []
+
+
+@pytest.mark.parametrize("has_filler", [True, False])
+@pytest.mark.parametrize("delay_seconds", [30 * MINUTE, 20 * HOUR])
+def test_late_rows_are_read_before_block(deployment, has_filler, delay_seconds):
+    deployment.post_orders(clean=1, ending=START - 20 * MINUTE)
+    deployment.run_sweep()
+    deployment.post_orders(clean=60, ending=START - delay_seconds, has_filler=has_filler)
+    deployment.post_orders(faded=3, ending=START + 10)
+
+    assert get_scores(deployment.run_sweep(MINUTE)) == {"acme": (3, 64)}
+    assert deployment.harness.list_blocked() == []
+
+
+def test_late_fades_are_read_by_periodic_scan(deployment):
+    deployment.post_orders(clean=1, ending=START - 20 * MINUTE)
+    deployment.run_sweep()
+    deployment.post_orders("bolt", faded=5, ending=START - HOUR)
+
+    deployment.run_sweep(SCAN_PERIOD_SECONDS)
+
+    assert deployment.harness.list_blocked() == ["bolt"]
 
 
 @pytest.mark.parametrize("is_cold", [False, True])
-def test_new_filler_is_found_within_hour_when_resolver_took_all_its_rows(deployment, is_cold):
+def test_new_filler_is_found_at_once_when_resolver_took_all_its_rows(deployment, is_cold):
+    deployment.post_orders(clean=1, ending=START - HOUR)
     deployment.run_sweep()
-    deployment.post_orders("bolt", faded=3)
+    deployment.post_orders("bolt", faded=3, ending=START + 10)
+    deployment.harness.now += MINUTE
     deployment.run_resolver()
     if is_cold:
         deployment.restart_process()
 
-    assert get_scores(deployment.run_sweep(50 * MINUTE)) == {"bolt": (3, 3)}
+    assert get_scores(deployment.run_sweep()) == {"acme": (0, 1), "bolt": (3, 3)}
 
 
 def test_resolved_rows_are_read_when_resolver_restarts(deployment):
@@ -207,7 +212,7 @@ def test_row_is_read_after_index_lag(deployment):
     deployment.post_orders(clean=1, ending=START - HOUR)
     deployment.run_sweep()
     with deployment.dynamodb.freeze_indexes(deployment.table.name):
-        deployment.post_orders(clean=2)
+        deployment.post_orders(clean=2, ending=START + 10)
         assert [deployment.run_sweep(MINUTE).counts.read for _ in range(3)] == [1, 1, 1]
 
     assert deployment.run_sweep(MINUTE).counts.read == 3
@@ -251,7 +256,9 @@ def test_filler_is_not_blocked_while_its_clean_fills_are_unanswered(deployment, 
 
     report = deployment.run_sweep()
 
-    assert (get_scores(report), report.health.unanswered_count) == ({"acme": (10, 50)}, 50)
+    assert (get_scores(report), report.counts.pending) == ({"acme": (10, 50)}, 50)
+    expected_counts = (50, 0) if cause == "rate-limit" else (0, 50)
+    assert (report.health.unanswered_count, report.health.unknown_order_count) == expected_counts
     assert deployment.harness.list_blocked() == []
 
 
@@ -276,49 +283,89 @@ def test_level_takes_one_hour_to_decay_at_one_minute_period(deployment):
     assert levels == [2] * 59 + [1]
 
 
-def test_data_is_stale_when_table_gets_no_rows(deployment):
-    deployment.post_orders(clean=1, ending=START - 2 * HOUR)
+@pytest.mark.parametrize("lifetime_seconds", [MINUTE, DAY, 7 * DAY])
+def test_data_age_is_measured_from_newest_post_time(deployment, lifetime_seconds):
+    posted_at = START - 2 * HOUR
+    deployment.post_orders(clean=1, posted_at=posted_at, ending=posted_at + lifetime_seconds)
 
     assert deployment.run_sweep().health.data_age == 0
-    report = deployment.run_sweep(2 * HOUR)
-    assert report.health.data_age == 4 * HOUR
-    assert report.warnings == ["the source's data is 4 h old; later orders are pending"]
+    report = deployment.run_sweep(3 * HOUR)
+    assert report.health.data_age == 5 * HOUR
+    assert report.warnings == ["the source's data is 5 h old; later orders are pending"]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_incremental_reads_match_table_under_restarts_and_resolver_switches(deployment, seed):
-    random, harness, posted_hashes = Random(seed), deployment.harness, set()
-    fillers = ("acme", "bolt", "cove")
-    for filler in fillers:
-        posted_hashes |= {order.order_hash for order in deployment.post_orders(filler, clean=1)}
-    has_resolver = False
-    for _ in range(40):
+@pytest.mark.parametrize("is_cold", [False, True])
+@pytest.mark.parametrize(
+    ("first_entry", "later_entry", "expected_scores"),
+    [
+        (("quarantined", {}), ("expired", {}), {"acme": (1, 1)}),
+        (("filled", {}), ("filled", {"fillTimestamp": LATE, "fillBlock": 7}), {"acme": (1, 1)}),
+        (("filled", {"fillBlock": -1}), ("filled", {"fillTimestamp": LATE}), {"acme": (1, 1)}),
+        (("cancelled", {}), ("filled", {"fillTimestamp": EARLY}), {"acme": (0, 1)}),
+        (("expired", {}), ("filled", {"fillTimestamp": EARLY}), {"acme": (0, 1)}),
+        (("insufficient-funds", {}), ("expired", {}), {}),
+        (("filled", {}), ("expired", {}), {"acme": (0, 1)}),
+    ],
+)
+def test_revisable_status_is_requested_again(deployment, first_entry, later_entry, expected_scores, is_cold):
+    [order] = deployment.post_orders(faded=1)
+    for (status, fields), elapsed_seconds in ((first_entry, 0), (later_entry, 10 * MINUTE)):
+        deployment.service.set_order_status(order, status, **fields)
+        deployment.run_sweep(elapsed_seconds)
+    deployment.service.is_down = True
+    if is_cold:
+        deployment.restart_process()
+
+    assert get_scores(deployment.run_sweep(MINUTE)) == expected_scores
+
+
+def test_retries_back_off_until_order_leaves_window(deployment):
+    [order] = deployment.post_orders(faded=1)
+    deployment.service.set_order_status(order, "quarantined")
+    request_minutes = []
+    for minute in range(0, 26 * 60, 20):
+        deployment.service.requests.clear()
+        deployment.post_orders("bolt", clean=1)
         deployment.run_sweep()
-        batch = harness.source.read_orders(since=harness.now - DAY, now=harness.now)
-        assert {order.order_hash for order in batch.orders} == posted_hashes
-        for _ in range(random.randrange(3)):
-            [order] = deployment.post_orders(
-                random.choice(fillers), clean=1, ending=harness.now + random.randrange(30, 700)
-            )
-            posted_hashes.add(order.order_hash)
-        harness.now += 10 * MINUTE
-        has_resolver ^= random.random() < 0.2
-        if has_resolver:
-            deployment.run_resolver()
-        if random.random() < 0.15:
-            deployment.restart_process()
+        request_minutes += [minute for hashes in deployment.service.requests if order.order_hash in hashes]
+        deployment.harness.now += 20 * MINUTE
+
+    assert request_minutes == [0, 20, 40, 80, *range(160, 24 * 60, 160)]
 
 
-def test_export_reads_each_day_from_one_scan(deployment):
+def test_unknown_hashes_neither_delay_recovery_nor_count_as_outage(deployment):
+    deployment.harness.policy = make_policy()
+    deployment.harness.put_state("acme", level=3, last_evaluated_at=START)
+    deployment.post_orders(clean=12, ending=START - 5 * MINUTE, every=10 * MINUTE)
+    deployment.service.absent_hashes = {order.order_hash for order in deployment.post_orders(clean=3)}
+    for _ in range(18):
+        deployment.post_orders(clean=1, ending=deployment.harness.now + 5 * MINUTE)
+        health = deployment.run_sweep(10 * MINUTE).health
+        assert (health.unanswered_count, health.unknown_order_count, health.stalled_chains) == (0, 3, [])
+
+    assert deployment.harness.get_state().level == 0
+
+
+@pytest.mark.parametrize(
+    ("open_count", "later_fill_count", "expected_chains"),
+    [(40, 0, [10]), (40, 1, [10]), (3, 0, [10]), (3, 1, []), (2, 0, [])],
+)
+def test_chain_is_stalled_when_orders_stay_open(deployment, open_count, later_fill_count, expected_chains):
+    for order in deployment.post_orders(faded=open_count, chain_id=10):
+        deployment.service.set_order_status(order, "open")
+    deployment.post_orders(clean=later_fill_count, chain_id=10, ending=START + MINUTE)
+
+    assert deployment.run_sweep(30 * MINUTE).health.stalled_chains == []
+    assert deployment.run_sweep(HOUR).health.stalled_chains == expected_chains
+
+
+def test_extract_reads_every_day_from_one_scan(deployment):
     orders = deployment.post_orders(clean=2, every=DAY)
-    source, reads = (
-        PostedOrderSource(deployment.harness.client, deployment.table.name),
-        record_posted_reads(deployment),
-    )
+    reads, harness = record_posted_reads(deployment), deployment.harness
 
-    batches = [source.read_orders(since=s, until=s + DAY, now=START) for s in (START - 2 * DAY, START - DAY)]
+    days = OrderExtractor(harness.source, harness.order_service, day_count=2, now=START).iterate_days()
 
-    assert [batch.orders for batch in batches] == [[replace(order, fill_time=None)] for order in orders]
+    assert [[order.order_hash for order in day] for day in days] == [[order.order_hash] for order in orders]
     assert reads == ["Scan"]
 
 
@@ -326,15 +373,14 @@ def test_requests_are_accepted_by_moto(moto_url):
     with closing(create_dynamodb_client(moto_url)) as client:
         table = PostedOrdersTable(client)
         source = PostedOrderSource(client, table.name)
-        first, *later = [
-            make_order(faded=True, deadline=START - 9, order_hash=make_order_hash(index), filler_id="acme")
-            for index in range(3)
+        old, new = [
+            make_order(faded=True, deadline=deadline, order_hash=make_order_hash(deadline), filler_id="acme")
+            for deadline in (START - HOUR, START + 9)
         ]
-        table.post_orders([first])
-        source.read_orders(since=START - DAY, now=START)
-        table.post_orders(later)
-        table.resolve_row(later[0].order_hash, "EXPIRED")
+        table.post_orders([old])
+        checkpoint = source.read_orders(since=START - DAY, now=START).checkpoint
+        table.post_orders([new])
 
-        orders = source.read_orders(since=START - DAY, now=START + MINUTE).orders
+        batch = source.read_orders(since=START - DAY, now=START + MINUTE, checkpoint=checkpoint)
 
-    assert set(orders) == {first, replace(later[0], status=OrderStatus.EXPIRED), later[1]}
+    assert (batch.orders, batch.is_incremental) == ([old, new], True)

@@ -125,6 +125,12 @@ def test_policy_path_is_relative_to_configuration_file(tmp_path):
     assert config.shadow_policy == BUILT_IN["strict"]
 
 
+def test_example_file_requests_unfilled_orders_from_order_service():
+    config = load_config(ROOT / "fadebreaker.toml")
+
+    assert (bool(config.order_service_url), config.unfilled_orders) == (True, None)
+
+
 def test_example_file_and_reference_name_every_setting():
     shipped = (ROOT / "fadebreaker.toml").read_text()
     values = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = )", "", shipped))

@@ -108,6 +108,6 @@ def test_dry_run_emits_only_health_and_incident_series(emit):
 
     assert set(series) == {
         *("HEARTBEAT", "FLEET_FADE_RATE", "PENDING_ORDERS", "UNTIMED_ORDERS", "BAD_STATE_ROWS"),
-        *("INCIDENTS", "OPEN_INCIDENTS"),
+        *("READ_ORDERS", "INCIDENTS", "OPEN_INCIDENTS"),
     }
     assert not logged_fillers

@@ -118,6 +118,7 @@ def _iterate_health_points(report: RunReport) -> Iterator[Point]:
     yield Metric.DATA_AGE, health.data_age
     yield Metric.STALLED_CHAINS, len(health.stalled_chains)
     yield Metric.FLEET_FADE_RATE, health.fleet_fade_rate
+    yield Metric.READ_ORDERS, counts.read
     yield Metric.PENDING_ORDERS, counts.pending
     yield Metric.UNATTRIBUTED_ORDERS, counts.unattributed
     yield Metric.UNATTRIBUTED_SHARE, health.unattributed_share

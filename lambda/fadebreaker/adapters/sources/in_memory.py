@@ -3,14 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.services.ports import OrderBatch
+from fadebreaker.services.ports import OrderBatch, SourceCheckpoint
 
 
 class InMemoryOrderSource:
     def __init__(self, orders: Sequence[Order]) -> None:
         self._orders = orders
 
-    def read_orders(self, *, since: int, until: int | None = None, now: int) -> OrderBatch:
+    def read_orders(
+        self, *, since: int, until: int | None = None, now: int, checkpoint: SourceCheckpoint | None = None
+    ) -> OrderBatch:
         return OrderBatch(orders=self._orders)
 
 

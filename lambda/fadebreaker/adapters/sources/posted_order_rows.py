@@ -31,40 +31,41 @@ _FINAL_OUTCOMES = ("FILLED", "EXPIRED", "CANCELLED", "INSUFFICIENT_FUNDS", "ERRO
 
 
 class PostedOrderRow(Struct, frozen=True, gc=False):
-    filler: str
+    order_hash: str
     deadline: int
-    is_pending: bool  # the row is in the pending index
-    is_touched: bool  # a resolver has resolved it, or has tried to
+    has_resolution_attempt: bool  # a resolver has resolved it, or has tried to
     order: Order | None  # None if the row is invalid and is not a fill
-    problem: str
+    error_message: str
 
 
-def decode_rows(items: Sequence[Item], table: str) -> dict[str, PostedOrderRow]:
-    """Return the rows by order hash. Each item must have a numeric `deadline`."""
+def decode_rows(items: Sequence[Item], table: str) -> list[PostedOrderRow]:
+    """Each item must have a numeric `deadline`."""
     if any("orderHash" not in item for item in items):
         raise InvalidInputError(f"DynamoDB table {table} (posted_orders.table) has items without orderHash")
-    orders, problems = RowParser(tuple(_ATTRIBUTE_BY_COLUMN)).parse_rows(list(map(_list_cells, items)))
-    return {
-        _get_text(item, "orderHash"): PostedOrderRow(
-            filler=_get_text(item, "filler"),
+    orders, error_messages = RowParser(tuple(_ATTRIBUTE_BY_COLUMN)).parse_rows(
+        [list(convert_item_to_cells(item).values()) for item in items]
+    )
+    return [
+        PostedOrderRow(
+            order_hash=_get_text(item, "orderHash"),
             deadline=int(Decimal(item["deadline"]["N"])),
-            is_pending="pending" in item,
-            is_touched="pending" not in item or "lastAttemptAt" in item,
+            has_resolution_attempt="pending" not in item or "lastAttemptAt" in item,
             order=order,
-            problem=problems.get(index, ""),
+            error_message=error_messages.get(index, ""),
         )
         for index, (item, order) in enumerate(zip(items, orders, strict=True))
-    }
+    ]
 
 
-def _list_cells(item: Item) -> list[str]:
-    cells = {attribute: _get_text(item, attribute) for attribute in _ATTRIBUTE_BY_COLUMN.values()}
+def convert_item_to_cells(item: Item) -> dict[str, str]:
+    """Return the item's cells by the order file's column names. `orderStatus` is "" until it is resolved."""
+    cells = {column: _get_text(item, attribute) for column, attribute in _ATTRIBUTE_BY_COLUMN.items()}
     # A fillBlock of -1 means that the fill's timing is unknown.
-    if cells["outcome"] != "FILLED" or cells["fillBlock"] == "-1":
+    if cells["orderStatus"] != "FILLED" or cells["fillBlock"] == "-1":
         cells["fillTimestamp"] = cells["fillBlock"] = ""
-    if cells["outcome"] not in _FINAL_OUTCOMES:
-        cells["outcome"] = ""
-    return list(cells.values())
+    if cells["orderStatus"] not in _FINAL_OUTCOMES:
+        cells["orderStatus"] = ""
+    return cells
 
 
 def _get_text(item: Item, attribute: str) -> str:

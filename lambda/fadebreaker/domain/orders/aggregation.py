@@ -50,7 +50,7 @@ class FleetWindows(Struct, frozen=True, kw_only=True):
     excused: list[ClassifiedOrder]  # the fades that an excuse or an incident covers
     unscored: dict[str, list[Order]]  # each filler's pending, excluded and excused orders
     overdue: dict[str, OverdueOrders]
-    waiting_by_chain: Counter[int]  # overdue orders whose chain has no later row
+    overdue_orders: list[Order]  # pending, although the source has loaded past them
     untimed_count: int
     unknown_types: Counter[str]
     unattributed_addresses: Counter[str]
@@ -123,9 +123,7 @@ def build_windows(
         excused=excused,
         unscored=dict(unscored),
         overdue=_group_overdue_orders(overdue, coverage, directory, now, policy),
-        waiting_by_chain=Counter(
-            order.chain_id for order in overdue if order.chain_id and coverage.is_chain_behind(order)
-        ),
+        overdue_orders=overdue,
         untimed_count=untimed_count,
         unknown_types=Counter(
             order.order_type
@@ -155,13 +153,13 @@ def _group_overdue_orders(
     """Recovery waits for a stalled chain or order service, but for an isolated order only `lag_seconds`.
 
     An isolated pending order may never resolve, and would suspend its filler's recovery for a whole window.
+    An order that the service reports as open, or does not know, is always isolated.
     """
 
     def get_dependency(order: Order) -> int | str | None:
         if coverage.is_chain_behind(order):
             return order.chain_id
-        # The service cannot be asked without a hash, and "open" is an answer.
-        return "order service" if order.order_hash and order.status is None else None
+        return "order service" if order.order_hash in coverage.unanswered_hashes else None
 
     waiting_counts = Counter(
         get_dependency(order) for order in overdue if order.status is not OrderStatus.OPEN

@@ -53,6 +53,7 @@ class Coverage(Struct, frozen=True, kw_only=True):
     reported_through: int = 0  # the same, for orders that a message reported
     newest_by_chain: Mapping[int, int] | None = None  # None when the source is complete
     needs_status: bool = False  # an unfilled order is a fade only if the order service confirms it
+    unanswered_hashes: frozenset[str] = frozenset()  # requested while the order service was failing
     ignores_unfilled: bool = False  # an order with no fill, status or message is excluded
     # The feed drops clean fills of these, so their orders wait for the warehouse.
     biased_chains: frozenset[int] = frozenset()

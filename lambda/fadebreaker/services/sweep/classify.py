@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from fadebreaker.domain.feed_health import FeedHealth
+from fadebreaker.services.records import Transaction
 from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FleetInput
 from fadebreaker.services.sweep.reconcile import ReconciledFleet
@@ -13,6 +14,7 @@ class ClassifiedOrders(Struct, frozen=True, kw_only=True):
     fleet_input: FleetInput
     loaded_orders: LoadedOrders  # those that the windows were built from
     feed_health: FeedHealth | None = None
+    incident_update: Transaction | None = None  # stores the changes that detection made to the controls
 
 
 def classify_orders(run: Run, loaded_orders: LoadedOrders, fleet: ReconciledFleet) -> ClassifiedOrders:

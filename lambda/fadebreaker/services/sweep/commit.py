@@ -10,7 +10,7 @@ from fadebreaker.domain.decisions.transitions import Action
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import FillerRecord, FleetRecord, Transaction
-from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, plan_run
+from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, RunPlan, plan_run
 
 
 class CommitResult(Struct, frozen=True, kw_only=True):
@@ -31,21 +31,25 @@ def commit_decisions(
     fleet_input: FleetInput,
     fleet_record: FleetRecord,
     records: Mapping[str, FillerRecord],
+    plan: RunPlan | None = None,
     *,
     write: bool,
 ) -> CommitResult:
-    """`fleet_record` must have been read before `records`, so that every block is in one or the other."""
+    """`fleet_record` must have been read before `records`, so that every block is in one or the other.
+
+    `plan` is the result of `plan_run` for `records`, if the caller already has it.
+    """
     version = fleet_input.controls.version
     fleet_record = replace(fleet_record, controls=fleet_input.controls)
     committed: list[FillerDecision] = []
-    initial_reads = [(fleet_record, records)]
+    initial_reads = [(fleet_record, records, plan)]
 
     def commit_remaining() -> CommitResult:
         store = context.store
-        fleet_record, records = (
-            initial_reads.pop() if initial_reads else (store.get_fleet_record(), store.list_records())
+        fleet_record, records, plan = (
+            initial_reads.pop() if initial_reads else (store.get_fleet_record(), store.list_records(), None)
         )
-        plan = plan_run(fleet_input, records, committed={decision.filler for decision in committed})
+        plan = plan or plan_run(fleet_input, records, committed={decision.filler for decision in committed})
         block_limit = fleet_record.blocks_started + plan.block_quota
         is_interrupted = write and fleet_record.controls.version != version
         should_commit = write and not is_interrupted

@@ -10,7 +10,6 @@ from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType
 from fadebreaker.domain.incidents.detection import close_incidents, detect_incidents
 from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.services.audit_text import describe_incident
-from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
 from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import Transaction
@@ -19,42 +18,39 @@ from fadebreaker.services.sweep.start import Run
 
 
 def apply_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders:
-    """Detect incidents, and build the windows again if that changes which fades are excused."""
+    """Detect incidents, and build the windows again if that changes which fades are excused. No I/O."""
     fleet_input, now, last_run = classified.fleet_input, run.now, run.fleet_record.last_run
     if last_run and last_run.at > now:  # a later run has seen more of every incident
         return classified
-    fleet_windows, policy = fleet_input.fleet_windows, fleet_input.policy
-    controls = _update_incidents(
-        run.context, fleet_windows, fleet_input.controls, now, write=not run.is_preview
-    )
-    if controls.list_excuses(policy) != fleet_input.controls.list_excuses(policy):
+    fleet_windows, policy, before = fleet_input.fleet_windows, fleet_input.policy, fleet_input.controls
+    shadow_policy = run.context.settings.shadow_policy
+    if policy.incident_detection or (shadow_policy and shadow_policy.incident_detection):
+        controls = _detect_incidents(fleet_windows, before, now)
+    else:
+        controls = close_incidents(before)
+    if controls == before:
+        return classified
+    events = list(_create_events(before, controls, now))[:MAX_COMMIT_WRITES]
+    if controls.list_excuses(policy) != before.list_excuses(policy):
         fleet_windows = classified.loaded_orders.build_windows(controls, now, policy)
     return replace(
-        classified, fleet_input=replace(fleet_input, controls=controls, fleet_windows=fleet_windows)
+        classified,
+        fleet_input=replace(
+            fleet_input, controls=replace(controls, version=before.version), fleet_windows=fleet_windows
+        ),
+        incident_update=Transaction(controls_version=before.version, controls=controls, fleet_events=events),
     )
 
 
-def _update_incidents(
-    context: AppContext, fleet_windows: FleetWindows, controls: FleetControls, now: int, *, write: bool
-) -> FleetControls:
-    """Return the controls to decide under. They have a new version only if they were stored."""
-    if any(
-        policy and policy.incident_detection for policy in (context.policy, context.settings.shadow_policy)
-    ):
-        updated = _detect_incidents(fleet_windows, controls, now)
-    else:
-        updated = close_incidents(controls)
-    if write and updated != controls:
-        events = list(_create_events(controls, updated, now))[:MAX_COMMIT_WRITES]
-        try:
-            commit_and_publish(
-                context, Transaction(controls_version=controls.version, controls=updated, fleet_events=events)
-            )
-        except WriteConflictError:
-            pass  # the sweep's own commit is then rejected too, and reports the interruption
-        else:
-            return updated
-    return replace(updated, version=controls.version)
+def commit_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders:
+    """The returned controls have a new version only if they were stored."""
+    if run.is_preview or not (update := classified.incident_update):
+        return classified
+    try:
+        commit_and_publish(run.context, update)
+    except WriteConflictError:
+        return classified  # the sweep's own commit is then rejected too, and reports the interruption
+    return replace(classified, fleet_input=replace(classified.fleet_input, controls=update.controls))
 
 
 def _detect_incidents(fleet_windows: FleetWindows, controls: FleetControls, now: int) -> FleetControls:

@@ -8,11 +8,14 @@ from msgspec.structs import astuple, replace
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.aggregation import FleetWindows, build_windows
-from fadebreaker.domain.orders.classification import Coverage, OrderClassification, classify_order
+from fadebreaker.domain.orders.classification import Coverage
 from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orders
-from fadebreaker.services.context import AppContext
+from fadebreaker.domain.orders.status_requests import (
+    apply_statuses,
+    is_status_unknown,
+    select_status_requests,
+)
 from fadebreaker.services.ports import OrderBatch, OrderStatusClient
-from fadebreaker.services.status_cache import apply_statuses, is_status_unknown
 from fadebreaker.services.sweep.start import Run
 
 
@@ -23,6 +26,7 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
     invalid: int = 0
     problems: Sequence[str] = ()
     unanswered_count: int = 0
+    is_incremental: bool = False  # rows that were written late may be missing
     merged_count: int = 0  # messages that were merged into a row, and so are not among `rows`
 
     def build_windows(self, controls: FleetControls, now: int, policy: Policy) -> FleetWindows:
@@ -43,7 +47,9 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
 def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | None = None) -> LoadedOrders:
     context, now, cutoff_time = run.context, run.now, run.cutoff_time
     since, store = now - context.lookback_seconds, context.store
-    batch = context.source.read_orders(since=since, now=now) if context.source else OrderBatch(orders=[])
+    batch = OrderBatch(orders=[])
+    if source := context.source:
+        batch = context.caches.rows.read_window(source, since=since, now=now, complete=run.reads_all_rows)
     rows = batch.orders
     merged_count = 0
     if iterate_messages:
@@ -56,10 +62,11 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
             batch.loads and not context.order_service and context.settings.unfilled_orders == "ignore"
         ),
     )
-    unanswered_count = 0
+    unanswered_orders: list[Order] = []
     if client := context.order_service:
-        rows, unanswered_count = _resolve_statuses(context, client, rows, coverage, now)
-        coverage = replace(coverage, needs_status=True)
+        rows, unanswered_orders = _resolve_statuses(run, client, rows, coverage)
+        unanswered_hashes = frozenset(order.order_hash for order in unanswered_orders) - {""}
+        coverage = replace(coverage, needs_status=True, unanswered_hashes=unanswered_hashes)
         if not run.is_preview:
             context.caches.statuses.flush_statuses(store, ttl_seconds=context.ttl_seconds)
     return LoadedOrders(
@@ -68,7 +75,8 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
         directory=context.lookup_fillers(rows),
         invalid=batch.invalid,
         problems=batch.problems,
-        unanswered_count=unanswered_count,
+        unanswered_count=len(unanswered_orders),
+        is_incremental=batch.is_incremental,
         merged_count=merged_count,
     )
 
@@ -103,42 +111,47 @@ def _merge_message(row: Order, message: Order) -> Order | None:
 def get_loaded_through(batch: OrderBatch, now: int, policy: Policy) -> int:
     if batch.loads:
         return batch.loads.get_loaded_through(policy)
-    # A source without loads is up to date, unless it has no order for so long that its writer has stopped.
-    newest_deadline = batch.newest_deadline
-    return (
-        now
-        if newest_deadline is None or now - newest_deadline <= policy.stale_data_seconds
-        else newest_deadline
-    )
+    if not batch.is_streamed:
+        return now
+    # It is up to date, unless it has had no new row for so long that its writer has stopped.
+    newest_post_time = get_newest_post_time(batch, now, policy)
+    return now if now - newest_post_time <= policy.stale_data_seconds else newest_post_time
+
+
+def get_newest_post_time(batch: OrderBatch, now: int, policy: Policy) -> int:
+    """Ignores post times after `now`. Without any order, returns the start of the window."""
+    post_times = (order.posted_at for order in batch.orders if order.posted_at <= now)
+    return max(post_times, default=now - policy.window_seconds)
 
 
 def _resolve_statuses(
-    context: AppContext, client: OrderStatusClient, rows: Sequence[Order], coverage: Coverage, now: int
-) -> tuple[Sequence[Order], int]:
-    """Return the rows with every known status, and the number of orders that still have none."""
+    run: Run, client: OrderStatusClient, rows: Sequence[Order], coverage: Coverage
+) -> tuple[Sequence[Order], list[Order]]:
+    """Return the rows with every known status, and the orders that have none for lack of a response."""
+    context, now, last_run = run.context, run.now, run.fleet_record.last_run
     since, policy, cache = now - context.lookback_seconds, context.policy, context.caches.statuses
     cached = cache.get_statuses(context.store, since=since, now=now, period_seconds=policy.period_seconds)
     rows = apply_statuses(rows, cached)
-    if not (unresolved := _find_unresolved_orders(rows, coverage, since, policy)):
-        return rows, 0
-    answered = client.fetch_statuses(unresolved)
-    # `insufficient-funds` is cached too: the service soon rewrites it to `expired`.
-    cache.add_statuses([order for order in answered if order.status is not OrderStatus.OPEN])
-    rows = apply_statuses(rows, {order.order_hash: order for order in answered})
-    return rows, len(unresolved) - len(answered)
-
-
-def _find_unresolved_orders(
-    rows: Sequence[Order], coverage: Coverage, since: int, policy: Policy
-) -> list[Order]:
-    """Return the orders that would be fades if they had expired."""
-    # The service's answer does not depend on whether the order's chain has a later fill.
-    coverage = replace(coverage, newest_by_chain=None)
-    quote_ids = {row.quote_id for row in rows if is_status_unknown(row)}
-    return [
+    requested_orders = select_status_requests(
+        rows, coverage, since=since, previous_run_at=last_run.at if last_run else now, now=now, policy=policy
+    )
+    if not requested_orders:
+        return rows, []
+    response = client.fetch_statuses(requested_orders)
+    responses = {order.order_hash: order for order in response.orders}
+    cache.add_statuses(
+        [
+            updated
+            for order, updated in zip(
+                requested_orders, apply_statuses(requested_orders, responses), strict=True
+            )
+            if updated is not order and not is_status_unknown(updated)
+        ]
+    )
+    unanswered_orders = [
         order
-        for order in deduplicate_orders([row for row in rows if row.quote_id in quote_ids])
-        if order.deadline >= since
-        and is_status_unknown(order)
-        and classify_order(replace(order, status=None), coverage, policy) is OrderClassification.NEVER_FILLED
+        for order in requested_orders
+        if is_status_unknown(order)
+        and (not order.order_hash or order.order_hash in response.unanswered_hashes)
     ]
+    return apply_statuses(rows, responses), unanswered_orders

@@ -3,17 +3,20 @@
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.sweep.classify import ClassifiedOrders, classify_orders
 from fadebreaker.services.sweep.commit import commit_decisions
-from fadebreaker.services.sweep.detect import apply_incidents
+from fadebreaker.services.sweep.detect import apply_incidents, commit_incidents
 from fadebreaker.services.sweep.last_run import FinishedRun, finish_run
 from fadebreaker.services.sweep.load import LoadedOrders, load_orders
+from fadebreaker.services.sweep.plan import RunPlan, plan_run
 from fadebreaker.services.sweep.reconcile import ReconciledFleet, reconcile_fleet
 from fadebreaker.services.sweep.report import RunReport, ShadowReport
 from fadebreaker.services.sweep.start import Run, start_run
 from fadebreaker.services.sweep.summary import build_run_report, build_skipped_report
+from fadebreaker.services.sweep.verify import requires_complete_read
 
 type CompareDeciders = Callable[[LoadedOrders, FinishedRun], ShadowReport | None]
 
@@ -39,9 +42,25 @@ def run_sweep(context: AppContext, stages: SweepStages, *, is_preview: bool) -> 
     compare_deciders = stages.prepare_comparison(run)
     loaded_orders = stages.load_orders(run)
     fleet = stages.reconcile_fleet(run, loaded_orders)
-    classified = apply_incidents(run, stages.classify_orders(run, loaded_orders, fleet))
+    classified, plan = _decide_fleet(run, stages, loaded_orders, fleet)
+    if requires_complete_read(classified, plan):
+        loaded_orders = stages.load_orders(replace(run, reads_all_rows=True))
+        classified, plan = _decide_fleet(run, stages, loaded_orders, fleet)
+    classified = commit_incidents(run, classified)
     result = commit_decisions(
-        run.context, classified.fleet_input, fleet.fleet_record, fleet.records, write=run.stores_decisions
+        run.context,
+        classified.fleet_input,
+        fleet.fleet_record,
+        fleet.records,
+        plan,
+        write=run.stores_decisions,
     )
     finished = finish_run(run, classified, fleet, result)
     return build_run_report(run, finished, fleet.warnings, compare_deciders(loaded_orders, finished))
+
+
+def _decide_fleet(
+    run: Run, stages: SweepStages, loaded_orders: LoadedOrders, fleet: ReconciledFleet
+) -> tuple[ClassifiedOrders, RunPlan]:
+    classified = apply_incidents(run, stages.classify_orders(run, loaded_orders, fleet))
+    return classified, plan_run(classified.fleet_input, fleet.records)

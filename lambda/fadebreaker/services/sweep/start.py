@@ -13,6 +13,7 @@ class Run(Struct, frozen=True, kw_only=True):
     cutoff_time: int  # the last deadline that this run may classify
     is_preview: bool  # it decides, but stores nothing
     fleet_record: FleetRecord  # as read at the start
+    reads_all_rows: bool = False  # the source may not return an incremental batch
     is_redundant: bool = False  # the last run has already classified every order up to `cutoff_time`
 
     @property

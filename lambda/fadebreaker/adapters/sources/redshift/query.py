@@ -14,15 +14,14 @@ from typing import Protocol
 
 from msgspec import Struct
 
-import fadebreaker
 from fadebreaker.adapters.sources.order_rows import RowParser, Rows, format_problem
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.orders.order import Order
-from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch
+from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch, SourceCheckpoint
 
 # A wheel and the Lambda bundle hold sql/ inside the package; a checkout has it at the top.
-_PACKAGE = Path(fadebreaker.__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[3]
 SQL_DIRECTORY = _PACKAGE / "sql" if (_PACKAGE / "sql").is_dir() else _PACKAGE.parents[1] / "sql"
 
 RESULT_COLUMNS = (
@@ -54,7 +53,9 @@ class Warehouse:
         self._sql = (SQL_DIRECTORY / "orders.sql").read_text(encoding="utf-8")
         self._buckets: dict[str, _Bucket] = {}  # by version
 
-    def read_orders(self, *, since: int, until: int | None = None, now: int) -> OrderBatch:
+    def read_orders(
+        self, *, since: int, until: int | None = None, now: int, checkpoint: SourceCheckpoint | None = None
+    ) -> OrderBatch:
         times = {"since": since, "until": _MAX_TIME if until is None else until, "now": now}
         parameters = {name: f"{min(max(time, 0), _MAX_TIME):010}" for name, time in times.items()}
         versions = "".join(f"/{version}" for version in self._buckets) + "/"
