@@ -7,6 +7,9 @@ from contextlib import redirect_stderr, redirect_stdout
 
 from fadebreaker.cli import main
 
+AWS_OPTIONS = "--profile contract --region us-east-2"
+STACK_OPTIONS = f"--stack fadebreaker-prod {AWS_OPTIONS}"
+
 
 def run_command(command, *, expected_status=0):
     """Returns standard output."""

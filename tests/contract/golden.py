@@ -1,49 +1,90 @@
-"""Compares output with the golden files that were recorded from the release."""
+"""Reads, writes and compares the golden files that were recorded from the releases."""
 
-import gzip
 import json
 from math import isclose
 from pathlib import Path
 
 GOLDEN_DIRECTORY = Path(__file__).with_name("golden")
+RELEASES = ("7c5b552", "9902c6a")
 OPERATOR_REASON = "contract test"
 
-_PROSE_FIELDS = {"change", "message", "note", "problems", "reason", "recovery", "warnings", "why"}
+_LINE_LENGTH = 400
+_PROSE_FIELDS = {
+    *("cause", "change", "last_decision_reason", "message", "note"),
+    *("problems", "reason", "recovery", "warnings", "why"),
+}
+_TYPE_PLACEHOLDERS = {str: "<text>", list: "<list>", int: "<number>", float: "<number>"}
 
 
-def load_golden(name):
-    return json.loads(gzip.decompress((GOLDEN_DIRECTORY / f"{name}.json.gz").read_bytes()))
+def load_golden(release, name):
+    return json.loads((GOLDEN_DIRECTORY / release / f"{name}.json").read_text())
 
 
-def save_golden(name, document):
-    text = json.dumps(document, indent=1)
-    (GOLDEN_DIRECTORY / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+def save_golden(release, name, document):
+    (GOLDEN_DIRECTORY / release).mkdir(parents=True, exist_ok=True)
+    (GOLDEN_DIRECTORY / release / f"{name}.json").write_text(_format_json(document) + "\n")
+
+
+def _format_json(value, indent=""):
+    """A value that exceeds _LINE_LENGTH has a line for each nested value; adjacent scalars share a line."""
+    text = json.dumps(value)
+    if len(text) <= _LINE_LENGTH or not isinstance(value, dict | list):
+        return text
+    if isinstance(value, dict):
+        members = [(f"{json.dumps(name)}: ", member) for name, member in value.items()]
+    else:
+        members = [("", member) for member in value]
+    lines, is_line_open = [], False
+    for label, member in members:
+        member_text = label + _format_json(member, indent + " ")
+        is_scalar = not member or not isinstance(member, dict | list)
+        if is_line_open and is_scalar and len(lines[-1] + member_text) <= _LINE_LENGTH:
+            lines[-1] += f", {member_text}"
+        else:
+            lines.append(f"{indent} {member_text}")
+        is_line_open = is_scalar
+    return f"{text[0]}\n" + ",\n".join(lines) + text[-1]
+
+
+def mask_fields(value, masked_fields=frozenset()):
+    """Replaces prose, and the values of `masked_fields`, by a placeholder for their type."""
+    if isinstance(value, list):
+        return [mask_fields(member, masked_fields) for member in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _TYPE_PLACEHOLDERS.get(type(member), member)
+        if name in masked_fields or _is_prose(name, value)
+        else mask_fields(member, masked_fields)
+        for name, member in value.items()
+    }
+
+
+def _is_prose(name, parent):
+    """`reason` and `cause` can also hold a code such as "fade_rate", or the operator's own text."""
+    if name in ("reason", "cause") and "cause_code" not in parent:
+        return not (parent[name] == OPERATOR_REASON or str(parent[name]).isidentifier())
+    return name in _PROSE_FIELDS
 
 
 def assert_compatible(actual, expected):
-    """Objects in `actual` may have more fields than in `expected`. Prose must only keep its type."""
     differences = list(find_differences(actual, expected))
     assert not differences, "\n".join(differences)
 
 
 def find_differences(actual, expected, path="$"):
+    """An object in `actual` may have more fields than its counterpart in `expected`."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         for name, value in expected.items():
-            if name not in actual:
-                yield f"{path}.{name}: missing"
-            elif not _are_both_prose(name, actual[name], value):
+            if name in actual:
                 yield from find_differences(actual[name], value, f"{path}.{name}")
+            else:
+                yield f"{path}.{name}: missing"
     elif isinstance(expected, list) and isinstance(actual, list) and len(actual) == len(expected):
         for index, (actual_item, expected_item) in enumerate(zip(actual, expected, strict=True)):
             yield from find_differences(actual_item, expected_item, f"{path}[{index}]")
     elif not _are_equal(actual, expected):
         yield f"{path}: expected {expected!r}, got {actual!r}"
-
-
-def _are_both_prose(name, actual, expected):
-    if name == "reason" and (expected == OPERATOR_REASON or str(expected).isidentifier()):
-        return False  # the operator's own text, or a code such as "fade_rate"
-    return name in _PROSE_FIELDS and isinstance(expected, str | list) and type(actual) is type(expected)
 
 
 def _are_equal(actual, expected):

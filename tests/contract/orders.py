@@ -1,4 +1,4 @@
-"""The synthetic orders of the scenarios. At most two fillers fade, and none wins an order while blocked."""
+"""The synthetic orders of the scenarios."""
 
 import csv
 
@@ -8,6 +8,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86_400
 ADDRESSES = {
     name: "0x" + str(digit) * 40 for digit, name in enumerate(["acme", "bolt", "cove", "dune", "ember"], 1)
 }
+FILLER_DIRECTORY = {address: name for name, address in ADDRESSES.items()}
 _ORDER_COUNT = 24
 _FADED_INDEXES = {"acme": {3, 7, 11, 15, 19, 22}, "bolt": {20, 23}}
 
@@ -59,5 +60,6 @@ def write_order_file(path, orders):
         writer.writerows(orders)
 
 
-def write_fillers_file(path):
-    path.write_text("filler,address\n" + "".join(f"{name},{value}\n" for name, value in ADDRESSES.items()))
+def write_fillers_file(path, directory):
+    lines = [f"{filler},{address}\n" for address, filler in directory.items()]
+    path.write_text("filler,address\n" + "".join(lines))

@@ -1,45 +1,41 @@
-"""Records the golden files. README.md says when and how."""
+"""Records the golden files of one release. README.md says when and how."""
 
 import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from tests.contract import local_scenario
+import fadebreaker
 from tests.contract.cli_runner import run_command
-from tests.contract.deployed_scenario import run_deployed_scenario
 from tests.contract.golden import save_golden
-from tests.contract.stored_items import decode_state_file, dump_state_file
-from tests.contract.synthesis import summarize_stack, synthesize_stacks
+from tests.contract.runner import SCENARIOS, run_named_scenario
+from tests.contract.scenario import drop_unchanged_rows
+from tests.contract.synthesis import CONFIGURATIONS, ROOT, summarize_stack, synthesize_stacks
+from tests.support.environment import disable_aws_access
 
-COMMANDS = "run status explain block unblock exempt excuse stop resume log backtest simulate extract send"
-
-
-def record_options():
-    return {
-        command: sorted(set(re.findall(r"--[a-z][a-z-]+", run_command(f"{command} --help").split("\n\n")[0])))
-        for command in COMMANDS.split()
-    }
+_COMMANDS = "run status explain block unblock exempt excuse stop resume log backtest simulate extract send"
+COMMANDS = {"7c5b552": _COMMANDS, "9902c6a": f"{_COMMANDS} report compare doctor completion"}
+# The releases accepted --reason on these and ignored it. It is now a usage error.
+READ_ONLY_COMMANDS = ("status", "explain", "log")
 
 
-def record_local_scenario(directory):
-    documents = local_scenario.run_steps(directory, local_scenario.WRITE_STEPS)
-    state_file = directory / local_scenario.STATE_FILE
-    results = {"state_file": dump_state_file(state_file), "decoded_state_file": decode_state_file(state_file)}
-    documents |= local_scenario.run_steps(
-        directory, local_scenario.FOLLOW_UP_STEPS | local_scenario.STATELESS_STEPS
-    )
-    return results | {"documents": documents}
+def list_options(command):
+    options = set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", run_command(f"{command} --help"), re.MULTILINE))
+    return sorted(options - {"--reason"} if command in READ_ONLY_COMMANDS else options)
 
 
-def record_golden_files(checkout):
-    save_golden("options", record_options())
+def record_golden_files(release, checkout):
+    assert checkout != ROOT, "the checkout must not be the code under test"
+    assert Path(fadebreaker.__file__).is_relative_to(checkout), f"use the interpreter of {checkout}"
+    save_golden(release, "options", {command: list_options(command) for command in COMMANDS[release].split()})
     with TemporaryDirectory() as parent:
-        save_golden("local", record_local_scenario(Path(mkdtemp(dir=parent))))
-        stacks = synthesize_stacks(Path(mkdtemp(dir=parent)), checkout)
-        save_golden("stacks", {name: summarize_stack(stack) for name, stack in stacks.items()})
-        save_golden("deployed", run_deployed_scenario(Path(mkdtemp(dir=parent)), stacks))
+        stacks = synthesize_stacks(Path(mkdtemp(dir=parent)), CONFIGURATIONS[release], checkout)
+        save_golden(release, "stacks", {name: summarize_stack(stack) for name, stack in stacks.items()})
+        for name in SCENARIOS[release]:
+            results = run_named_scenario(release, name, Path(mkdtemp(dir=parent)), lambda: stacks)
+            save_golden(release, name, results | {"steps": drop_unchanged_rows(results["steps"])})
 
 
 if __name__ == "__main__":
-    record_golden_files(Path(sys.argv[1]).resolve())
+    disable_aws_access()
+    record_golden_files(sys.argv[1], Path(sys.argv[2]).resolve())

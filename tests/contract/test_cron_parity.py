@@ -10,7 +10,7 @@ import pytest
 
 from tests.contract.cli_runner import run_json_command
 from tests.contract.orders import make_order, write_order_file
-from tests.contract.stored_items import decode_state_file
+from tests.contract.stored_items import CRON_ATTRIBUTES, dump_state_file
 
 DATA_DIRECTORY = Path(__file__).with_name("data")
 CASE_COUNT = 800
@@ -19,13 +19,6 @@ CASES = [
     json.loads(line)
     for line in gzip.decompress((DATA_DIRECTORY / "transitions.jsonl.gz").read_bytes()).splitlines()
 ]
-_STATE_ATTRIBUTES = (
-    "lastExaminedTimestamp",
-    "blockUntilTimestamp",
-    "fadeWindowStart",
-    "consecutiveBlocks",
-    "consecutiveCleanRuns",
-)
 
 
 @pytest.fixture
@@ -62,8 +55,8 @@ def write_case_files(case, empty_state_file):
 def run_case(case, empty_state_file):
     write_case_files(case, empty_state_file)
     run_json_command(f"run --orders orders.csv --fillers fillers.csv --state state.db --now {case['now']}")
-    [row] = decode_state_file("state.db")["tables"]["fillers"]["acme/"]
-    scorecard = row["fadebreaker"]["scorecard"]
+    [row] = dump_state_file("state.db")["tables"]["fillers"]
+    scorecard = row["fadebreaker"]["json"]["scorecard"]
     scores, watch = scorecard["scores"], scorecard["watch"]
     return {
         "stats": {
@@ -75,7 +68,7 @@ def run_case(case, empty_state_file):
             "chronicTotal": watch["chronic_orders"],
             "saturatedAddresses": watch["saturated_addresses"],
         },
-        "state": {name: row[name] for name in _STATE_ATTRIBUTES},
+        "state": {name: row[name] for name in CRON_ATTRIBUTES},
     }
 
 

@@ -1,8 +1,12 @@
 import pytest
 
-from tests.contract.golden import OPERATOR_REASON, find_differences
+from tests.contract.golden import OPERATOR_REASON, find_differences, mask_fields
 
 EXPECTED = {"level": 1, "message": "blocked", "reason": OPERATOR_REASON, "fillers": [{"reason": "fade_rate"}]}
+
+
+def list_differences(actual):
+    return list(find_differences(mask_fields(actual), mask_fields(EXPECTED)))
 
 
 @pytest.mark.parametrize(
@@ -11,7 +15,7 @@ EXPECTED = {"level": 1, "message": "blocked", "reason": OPERATOR_REASON, "filler
     ids=str,
 )
 def test_comparison_accepts_added_fields_and_reworded_prose(change):
-    assert list(find_differences(EXPECTED | change, EXPECTED)) == []
+    assert list_differences(EXPECTED | change) == []
 
 
 @pytest.mark.parametrize(
@@ -29,4 +33,4 @@ def test_comparison_accepts_added_fields_and_reworded_prose(change):
     ids=str,
 )
 def test_comparison_rejects_removed_renamed_and_changed_fields(change):
-    assert len(list(find_differences(EXPECTED | change, EXPECTED))) == 1
+    assert len(list_differences(EXPECTED | change)) == 1

@@ -7,9 +7,8 @@ import pytest
 
 from tests.contract.cli_runner import run_json_command
 from tests.contract.golden import assert_compatible
-from tests.contract.local_scenario import enter_scenario_directory
-from tests.contract.orders import NOW
-from tests.contract.stored_items import decode_state_file
+from tests.contract.orders import NOW, make_history, write_order_file
+from tests.contract.stored_items import dump_state_file
 
 # Each setting's default, and another valid value.
 SETTINGS = {
@@ -21,6 +20,7 @@ SETTINGS = {
     ),
     "window_seconds": (86_400, 43_200),
     "window_orders": (100, 90),
+    "incident_detection": (True, False),
     "threshold": (0.12, 0.2),
     "prior_fades": (1, 0.5),
     "prior_orders": (20, 25),
@@ -60,14 +60,20 @@ BUILT_IN_OVERRIDES = {
     "standard": {},
     "strict": {"fade_run": 4, "probation": True, "prior_fades": 0, "probation_extra_fades": 2.1},
     # The release had max_level 30, which exceeds the 90-day limit on a block. See the changelog.
-    "naive": {"lag_seconds": 0, "clean_runs_per_decay": 1, "any_order_recovers": True, "max_level": 11},
+    "naive": {
+        "lag_seconds": 0,
+        "clean_runs_per_decay": 1,
+        "any_order_recovers": True,
+        "max_level": 11,
+        "incident_detection": False,
+    },
 }
 
 
 @pytest.fixture(autouse=True)
-def scenario_directory(tmp_path):
-    with enter_scenario_directory(tmp_path):
-        yield
+def order_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_order_file(Path("orders.csv"), make_history())
 
 
 def get_stored_policy(settings):
@@ -76,9 +82,9 @@ def get_stored_policy(settings):
         "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
     )
     run_json_command(f"run --orders orders.csv --policy policy.toml --state state.db --now {NOW}")
-    [fleet] = decode_state_file("state.db")["tables"]["fleet"]["/"]
+    [fleet] = [row for row in dump_state_file("state.db")["tables"]["fleet"] if not row["lane"]]
     Path("state.db").unlink()
-    return fleet["body"][1]["policy"]
+    return fleet["body"]["json"][1]["policy"]
 
 
 def test_policy_file_sets_every_setting():
