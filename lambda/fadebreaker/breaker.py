@@ -22,6 +22,7 @@ lazy from fadebreaker.adapters.sources.files import read_orders
 lazy from fadebreaker.adapters.stores.sqlite import StateFile
 lazy from fadebreaker.config.policy_loader import load_policy
 lazy from fadebreaker.presentation.messages import render_response
+lazy from fadebreaker.presentation.messages.run import render_run_report
 lazy from fadebreaker.services.commands.registry import execute_command, parse_request
 lazy from fadebreaker.services.sweep.report import RunReport
 lazy from fadebreaker.services.sweep.run import run_sweep
@@ -82,7 +83,7 @@ class Breaker:
         """`options` are the keys of the command's Lambda event. The response's type depends on `command`."""
         request = parse_request({**options, "command": command})
         context = self._get_writable_context(command) if request.changes_state else self.context
-        return render_response(execute_command(command, request, context))
+        return render_response(command, execute_command(command, request, context))
 
     def close(self) -> None:
         self._resources.close()
@@ -94,7 +95,8 @@ class Breaker:
         self.close()
 
     def _run_stages(self, context: AppContext, *, is_preview: bool) -> RunReport:
-        return run_sweep(context, bootstrap.select_stages(context), is_preview=is_preview)
+        report = run_sweep(context, bootstrap.select_stages(context), is_preview=is_preview)
+        return render_run_report(report, context.policy, is_preview=is_preview)
 
     def _get_writable_context(self, command: str) -> AppContext:
         if self.context.is_dry_run_stack:

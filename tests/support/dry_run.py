@@ -5,10 +5,9 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
+from fadebreaker.breaker import Breaker
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.orders.order import OrderStatus
-from fadebreaker.services.commands.compare import compare_deciders
-from fadebreaker.services.commands.requests import CompareRequest
 from fadebreaker.services.ports import CronStores
 from tests.support.cron import FakeCron, SqliteCronTable
 from tests.support.harness import FILLERS, BreakerHarness
@@ -55,7 +54,7 @@ def open_dry_run_harness():
 
 
 def run_compare(harness, since="7d"):
-    return compare_deciders(CompareRequest(since=since), harness.create_context())
+    return Breaker(harness.create_context()).execute_command("compare", {"since": since})
 
 
 def list_differences(comparison):

@@ -16,7 +16,7 @@ from msgspec.structs import fields
 from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.presentation.terminal.simulation import SimulationSummary
-from fadebreaker.services.commands.registry import COMMANDS
+from fadebreaker.services.commands.registry import COMMANDS, load_function
 from fadebreaker.services.doctor import PreflightReport
 from fadebreaker.services.extract import ExtractSummary
 from fadebreaker.services.sweep.report import RunReport
@@ -33,7 +33,7 @@ def get_document_types():
     backtest_fields = {"delivery": "delivery", "policies": "policies", "sweep": "variant_results"}
     return {
         "run": RunReport,
-        **{name: get_type_hints(command.load_function())["return"] for name, command in COMMANDS.items()},
+        **{name: get_type_hints(load_function(name))["return"] for name in COMMANDS},
         "backtest": defstruct("Backtest", [(key, hints[name]) for key, name in backtest_fields.items()]),
         "simulate": SimulationSummary,
         "extract": ExtractSummary,

@@ -10,8 +10,6 @@ from fadebreaker.cli.options import (
     time_option,
 )
 from fadebreaker.presentation.terminal.comparison import format_comparison
-from fadebreaker.services.commands.compare import compare_deciders
-from fadebreaker.services.commands.requests import CompareRequest
 
 
 @define_command
@@ -22,9 +20,8 @@ from fadebreaker.services.commands.requests import CompareRequest
 @json_flag
 @state_options
 def show_comparison(since: str | None, json: bool, options: StateOptions) -> None:
-    request = CompareRequest() if since is None else CompareRequest(since=since)
     with open_breaker(options) as breaker, show_progress("Reading both logs"):
-        comparison = compare_deciders(request, breaker.context)
+        comparison = breaker.execute_command("compare", {} if since is None else {"since": since})
     if json:
         print_json(comparison)
     else:

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress
-from fadebreaker.cli.fleet_output import format_log, format_status
 from fadebreaker.cli.options import (
     STATE_OPTIONS,
     StateOptions,
@@ -24,8 +23,10 @@ from fadebreaker.cli.parsing import ListOption, NonRepeatableOption, require_int
 from fadebreaker.common.errors import FadebreakerError
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import EventType
+from fadebreaker.presentation.terminal.fleet import format_status
+from fadebreaker.presentation.terminal.log import format_log
+from fadebreaker.services.commands.arguments import MAX_LOG_LIMIT
 from fadebreaker.services.commands.registry import parse_request
-from fadebreaker.services.commands.requests import MAX_LOG_LIMIT
 
 
 class OperatorOptions(StateOptions, frozen=True, kw_only=True):

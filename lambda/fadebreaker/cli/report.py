@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from fadebreaker.breaker import Breaker
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress
 from fadebreaker.cli.options import (
     StateOptions,
@@ -25,8 +26,7 @@ from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.presentation.reports import fleet_tables as tables
 from fadebreaker.presentation.terminal.report import format_report
-from fadebreaker.services.commands.report import DEFAULT_PERIOD_SECONDS, build_requested_report
-from fadebreaker.services.commands.requests import ReportRequest
+from fadebreaker.services.commands.report import DEFAULT_PERIOD_SECONDS
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.report_model import FleetReport
 lazy from fadebreaker.adapters.formats.delimited_writer import write_table
@@ -66,13 +66,14 @@ def report_on_fillers(
             validate_output_path(option, path, [location if isinstance(location, Path) else None])
     if html and csv and html.resolve() == csv.resolve():
         raise InvalidInputError(f"--html and --csv both name {html}")
-    request = ReportRequest(since=since, until=until, filler=filler, chain_id=chain)
     with open_breaker(options) as breaker:
         context = breaker.context
         if isinstance(location, Path) and not options.now:
             context = _use_last_run_time_if_distant(context)
         with show_progress("Building the report"):
-            report = build_requested_report(request, context)
+            report = Breaker(context).execute_command(
+                "report", {"since": since, "until": until, "filler": filler, "chain": chain}
+            )
             _write_files(report, html, csv)
     if json:
         print_json(report)

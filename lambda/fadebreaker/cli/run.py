@@ -15,7 +15,6 @@ from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 from fadebreaker.breaker import LocalBreaker, StackBreaker
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress
-from fadebreaker.cli.fleet_output import format_run
 from fadebreaker.cli.options import (
     ORDER_PATH,
     ORDER_PATHS_HELP,
@@ -42,7 +41,8 @@ from fadebreaker.config.policy_loader import load_policy
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.classification import EXCLUDED, PENDING, Coverage, classify_order
 from fadebreaker.domain.orders.order import Order, deduplicate_orders
-from fadebreaker.services.commands.history import validate_run_time
+from fadebreaker.presentation.terminal.fleet import format_run
+from fadebreaker.services.commands.reconstruction import validate_run_time
 
 
 @define_command

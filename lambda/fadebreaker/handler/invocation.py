@@ -1,6 +1,7 @@
 """A scheduled or manual invocation: one sweep, or one command."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -12,8 +13,10 @@ from fadebreaker.common.errors import InvalidInputError
 lazy from fadebreaker.bootstrap import create_preflight_target
 lazy from fadebreaker.services.commands.registry import reject_unknown_keys
 lazy from fadebreaker.services.doctor import PreflightReport, run_preflight
+lazy from fadebreaker.services.history.report_model import FleetReport
 
 MAX_RESPONSE_ITEM_COUNT = 200  # of each list; keeps a response far below Lambda's limit of 6 MB
+MAX_REPORT_FILLER_BYTES = 4_000_000  # a filler in a report has an entry for each day and chain
 _RUN_OPTIONS = ("command", "dry_run", "reason")
 _CONSOLE_SAMPLE_EVENT = {"key1": "value1", "key2": "value2", "key3": "value3"}
 
@@ -42,7 +45,15 @@ def _execute_command(event: dict[str, Any], breaker: Breaker, caller: str) -> ob
     breaker = Breaker(replace(breaker.context, get_caller=lambda: caller))
     response = breaker.execute_command(event["command"], event)
     logger.info("command", command=event["command"], filler=getattr(response, "filler", None))
-    return response
+    return _truncate_report(response) if event["command"] == "report" else response
+
+
+def _truncate_report(report: FleetReport) -> FleetReport:
+    sizes = accumulate(
+        len(msgspec.json.encode(filler)) for filler in report.fillers[:MAX_RESPONSE_ITEM_COUNT]
+    )
+    count = sum(size <= MAX_REPORT_FILLER_BYTES for size in sizes)
+    return replace(report, fillers=report.fillers[:count], fillers_omitted=len(report.fillers) - count)
 
 
 def _truncate_lists(reply: object) -> dict[str, Any]:

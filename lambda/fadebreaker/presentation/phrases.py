@@ -1,17 +1,24 @@
-"""Descriptions of excuses, chains and actors that several commands share."""
+"""The text that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fadebreaker.common.formatting import format_count, format_timestamp
+from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import Incident
 from fadebreaker.domain.events import LIVE_ACTOR
+from fadebreaker.domain.orders.classification import DUTCH_V3
+from fadebreaker.domain.orders.order import OrderStatus
 from fadebreaker.services.audit_text import describe_incident
-from fadebreaker.services.commands.responses import ExcuseSummary
+from fadebreaker.services.commands.summaries import ExcuseSummary, FadedOrder, StateSummary
 from fadebreaker.services.sweep.report import ChainReport
 
 DRY_RUN_STACK_NOTICE = (
     "Dry run: these blocks are not enforced. `fadebreaker compare` lists the differences from the cron."
 )
+PREVIEW_NOTICE = "Dry run: nothing was stored."
 _MAX_LISTED_COUNT = 10
 
 
@@ -39,9 +46,40 @@ def describe_excuse(excuse: ExcuseSummary) -> str:
 def format_chain_counts(chains: Sequence[ChainReport]) -> str:
     """As in "chain 1: 0/40, chain 42161: 9/10": each chain's fade count and order count."""
     return ", ".join(
-        f"chain {each.chain_id or 'unknown'}: {each.fade_count}/{each.order_count}" for each in chains
+        f"chain {chain.chain_id or 'unknown'}: {chain.fade_count}/{chain.order_count}" for chain in chains
     )
 
 
 def describe_incident_status(incident: Incident) -> str:
     return f"{'In force' if incident.open else 'Ended'}: {describe_incident(incident)}"
+
+
+def set_message[T: Struct](response: T, lines: Iterable[str], *, is_preview: bool = False) -> T:
+    return replace(response, message="\n".join([PREVIEW_NOTICE, *lines] if is_preview else lines))
+
+
+def describe_state_change(
+    before: StateSummary, after: StateSummary, at: int, *, is_repair: bool = False
+) -> str:
+    parts = []
+    if after.blocked_until > at:
+        parts.append(f"blocked until {format_timestamp(after.blocked_until)}")
+    elif before.blocked_until > at:
+        parts.append("block end corrected" if is_repair else "unblocked")
+    if after.exempt_until not in (0, before.exempt_until):
+        is_permanent = after.exempt_until == MAX_TIMESTAMP
+        parts.append("exempt" if is_permanent else f"exempt until {format_timestamp(after.exempt_until)}")
+    if after.level != before.level:
+        parts.append(f"level {before.level} to {after.level}")
+    return ", ".join(parts)
+
+
+def describe_fade(order: FadedOrder) -> str:
+    if order.lateness is None:
+        return "expired unfilled" if order.status is OrderStatus.EXPIRED else "never filled"
+    late = format_count(order.lateness, "block") if order.order_type == DUTCH_V3 else f"{order.lateness} s"
+    return f"filled {late} after its exclusive period"
+
+
+def render_faded_orders(orders: Iterable[FadedOrder]) -> list[FadedOrder]:
+    return [replace(order, description=describe_fade(order)) for order in orders]

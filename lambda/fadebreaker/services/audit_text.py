@@ -1,4 +1,6 @@
-"""The text of decisions, revocations, fades and warnings."""
+"""The reasons that the audit log stores. Other text belongs in `presentation`."""
+
+from collections.abc import Sequence
 
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.domain.controls import Incident
@@ -7,13 +9,6 @@ from fadebreaker.domain.decisions.revocation import Revocation
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Reason
 from fadebreaker.domain.events import DecisionDetails, RevocationCause
-from fadebreaker.domain.health import Health
-from fadebreaker.domain.orders.aggregation import OrderCounts
-from fadebreaker.domain.orders.classification import DUTCH_V3, compute_lateness
-from fadebreaker.domain.orders.order import Order, OrderStatus
-from fadebreaker.services.rate_text import describe_single_chain, format_rate_arithmetic
-
-_NOTABLE_UNTIMED_SHARE = 0.02
 
 
 def describe_decision(
@@ -67,80 +62,6 @@ def _describe_cause(details: DecisionDetails, state: FillerState, policy: Policy
             return "a later run has already evaluated it"
 
 
-def describe_fade(order: Order) -> str:
-    if not order.is_filled or (lateness := compute_lateness(order)) is None:
-        return "expired unfilled" if order.status is OrderStatus.EXPIRED else "never filled"
-    late = format_count(lateness, "block") if order.order_type == DUTCH_V3 else f"{lateness} s"
-    return f"filled {late} after its exclusive period"
-
-
-def list_health_warnings(health: Health, counts: OrderCounts, policy: Policy) -> list[str]:
-    """Describe each alarm condition that this run meets, and other signs of invalid data."""
-    age = f"is {format_duration(health.data_age)} old" if health.loaded_through else "is missing"
-    feed, chain_suffix = health.feed, f", most on chain {health.worst_chain}" if health.worst_chain else ""
-    biased_scopes = (
-        [*(f"chain {chain_id}" for chain_id in feed.biased_chains), *feed.biased_fillers] if feed else []
-    )
-    checks = [
-        (
-            health.data_age > policy.stale_data_seconds,
-            f"the source's data {age}; later orders are pending",
-        ),
-        *(
-            (True, f"outcomes on chain {chain_id} have stopped arriving")
-            for chain_id in health.stalled_chains
-        ),
-        (
-            health.fleet_fade_rate > policy.fleet_fade_rate,
-            f"the whole fleet faded {health.fleet_fade_rate:.0%} "
-            f"of the last loaded hour's orders{chain_suffix}",
-        ),
-        (
-            health.unattributed_share > policy.unattributed_share,
-            f"{health.unattributed_share:.0%} of orders are from addresses that the directory lacks",
-        ),
-        (counts.invalid, f"{format_count(counts.invalid, 'source row')} could not be read"),
-        (
-            health.untimed_count > max(1, counts.scored * _NOTABLE_UNTIMED_SHARE),
-            f"{health.untimed_count:,} fills have no usable timing and count as clean; "
-            "check that the source has fill times, and does not write 0 for no fill",
-        ),
-        (
-            health.unanswered_count,
-            f"the order service did not answer for {format_count(health.unanswered_count, 'order')}, "
-            "or there is no hash to ask with",
-        ),
-        (
-            health.unknown_order_count,
-            f"the order service has no status for {format_count(health.unknown_order_count, 'order')}",
-        ),
-        (feed and feed.is_biased, "the live feed delivers fades but drops clean fills, so it blocks nobody"),
-        (
-            biased_scopes,
-            f"the live feed drops clean fills of {', '.join(biased_scopes[:5])}; "
-            "those orders wait for the source",
-        ),
-        (
-            health.unenforced_orders,
-            f"blocks are not enforced: {format_count(health.unenforced_orders, 'order')} "
-            "posted over 2 minutes into a block",
-        ),
-        (
-            health.unknown_order_types,
-            f"quoted orders of an unknown type are not scored: {_format_counts(health.unknown_order_types)}",
-        ),
-        (
-            health.unattributed_addresses,
-            f"the directory lacks addresses with orders: {_format_counts(health.unattributed_addresses)}",
-        ),
-    ]
-    return [warning for applies, warning in checks if applies]
-
-
-def _format_counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name or 'blank'} ({order_count:,})" for name, order_count in counts.items())
-
-
 def describe_incident(incident: Incident) -> str:
     scope = f"chain {incident.chain_id}" if incident.chain_id else "all chains"
     label = "dismissed incident" if incident.dismissed else "incident"
@@ -159,3 +80,28 @@ def describe_revocation(revocation: Revocation, cause: RevocationCause) -> str:
     if revocation.excuse is None:
         return f"{revoked} revoked: later data shows that counted orders were not fades"
     return f"{revoked} revoked: {cause} {revocation.excuse.id} covers counted fades"
+
+
+def format_rate_arithmetic(
+    policy: Policy, fade_count: int, order_count: int, is_on_probation: bool = False
+) -> str:
+    """As in "(17 + 1) / (18 + 20) = 47.4%", with more decimals if the rate would round to the threshold."""
+    rate = policy.compute_fade_rate(fade_count, order_count, is_on_probation)
+    terms = [f"{fade_count}"]
+    if policy.prior_fades:
+        terms.append(f"{policy.prior_fades:g}")
+    if is_on_probation:
+        terms.append(f"{policy.probation_extra_fades:g} for probation")
+    numerator = f"({' + '.join(terms)})" if len(terms) > 1 else terms[0]
+    decimal_count = 3 if 0 < abs(rate - policy.threshold) < 0.001 else 1
+    return f"{numerator} / ({order_count} + {policy.prior_orders:g}) = {rate:.{decimal_count}%}"
+
+
+def describe_single_chain(chains: Sequence[tuple[int | None, int, int]]) -> str:
+    """Name the chain if a filler has orders on several chains and fades on only one. Otherwise return "".
+
+    Each item is a chain id, a fade count and an order count.
+    """
+    chain_ids = [chain_id for chain_id, fade_count, _ in chains if fade_count]
+    is_single = len(chains) > 1 and len(chain_ids) == 1 and chain_ids[0]
+    return f"all fades on chain {chain_ids[0]}" if is_single else ""

@@ -255,4 +255,4 @@ def test_parse_request_returns_request_or_one_line_error_for_any_event(command, 
     except InvalidInputError as error:
         assert "\n" not in str(error)  # noqa: PT017
     else:
-        assert isinstance(request, COMMANDS[command].request_type)
+        assert type(request).__name__ == COMMANDS[command].request_name

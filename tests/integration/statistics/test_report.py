@@ -3,19 +3,18 @@
 import msgspec
 import pytest
 
+from fadebreaker.breaker import Breaker
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
-from fadebreaker.services.commands import report as report_command
+from fadebreaker.handler import invocation
 from fadebreaker.services.commands.registry import execute_command, parse_request
-from fadebreaker.services.commands.report import get_bounded_report
-from fadebreaker.services.commands.requests import ReportRequest
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 
 
 def get_report(harness, at=None, **fields):
     harness.now = at or harness.now
-    return msgspec.to_builtins(get_bounded_report(ReportRequest(**fields), harness.create_context()))
+    return msgspec.to_builtins(Breaker(harness.create_context()).execute_command("report", fields))
 
 
 def get_fade_counts(harness, at=None):
@@ -50,7 +49,7 @@ def test_report_has_totals_per_filler_chain_and_day(harness_per_store):
         ("2026-08-04", 4, 0),
     ]
     assert (bolt["orders"], bolt["blocks"], bolt["blocked_seconds"]) == (2, 0, 0)
-    assert [(each["filler"], each["orders"]) for each in get_report(harness, chain_id=8453)["fillers"]] == [
+    assert [(each["filler"], each["orders"]) for each in get_report(harness, chain=8453)["fillers"]] == [
         ("acme", 4)
     ]
     assert get_report(harness, filler="bolt")["totals"]["orders"] == 2
@@ -220,11 +219,11 @@ def test_message_confirms_coverage_when_every_day_is_full(harness):
 
 
 def test_lambda_response_omits_fillers_beyond_size_limit(harness, monkeypatch):
-    monkeypatch.setattr(report_command, "MAX_RETURNED_FILLER_BYTES", 800)
+    monkeypatch.setattr(invocation, "MAX_REPORT_FILLER_BYTES", 800)
     harness.add_orders([make_order("acme", faded=True), make_order("bolt"), make_order("cove")])
     harness.run_sweep()
 
-    report = get_report(harness)
+    report = invocation.handle_invocation({"command": "report"}, Breaker(harness.create_context()), "caller")
 
     assert ([each["filler"] for each in report["fillers"]], report["fillers_omitted"]) == (["acme"], 2)
     assert report["totals"]["orders"] == 3
@@ -265,7 +264,7 @@ def test_filler_report_has_its_blocks_when_chain_has_none_of_its_orders(harness,
     harness.run_sweep()
     harness.run_command("block", filler="acme", for_="1h")
 
-    report = get_report(harness, NOW + 2 * HOUR, filler="acme", chain_id=8453)
+    report = get_report(harness, NOW + 2 * HOUR, filler="acme", chain=8453)
 
     assert get_block_totals(report["totals"]) == get_block_totals(report["fillers"][0]) == (1, 0, HOUR)
     assert (report["totals"]["orders"], len(report["block_history"])) == (0, 1)

@@ -6,7 +6,7 @@ from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY, HOUR, parse_timestamp
 from fadebreaker.domain.controls import Excuse, FleetControls, Stop
 from fadebreaker.domain.events import AuditEvent
-from fadebreaker.services.commands.history import validate_run_time
+from fadebreaker.services.commands.reconstruction import validate_run_time
 from fadebreaker.services.records import RecordUpdate, Transaction
 from tests.support.factories import NOW, make_orders
 

@@ -8,7 +8,7 @@ from fadebreaker import Breaker
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls, Incident
-from fadebreaker.services.commands.excuses import MAX_EXCUSE_COUNT
+from fadebreaker.services.commands.excuse import MAX_EXCUSE_COUNT
 from fadebreaker.services.records import Transaction
 from tests.support.factories import NOW, make_order_hash, make_orders
 from tests.support.harness import InterceptingStore, replace_settings
@@ -213,7 +213,7 @@ def test_excuse_order_revokes_block_when_statistics_cannot_be_read(harness, monk
     def fail_read(*_):
         raise ServiceUnavailableError("read failed")
 
-    monkeypatch.setattr("fadebreaker.services.commands.excuses.load_order_segments", fail_read)
+    monkeypatch.setattr("fadebreaker.services.commands.excuse.load_order_segments", fail_read)
 
     response = harness.run_command("excuse", order=[order.quote_id for order in orders])
 

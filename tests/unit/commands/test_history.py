@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
+from fadebreaker.services.audit_text import format_rate_arithmetic
 from fadebreaker.services.commands.registry import execute_command, parse_request
-from fadebreaker.services.rate_text import format_rate_arithmetic
 from tests.support.factories import NOW, make_order_hash, make_orders, make_policy
 from tests.support.harness import replace_settings
 

@@ -3,10 +3,10 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.cli.fleet_output import format_run
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.presentation.terminal.fleet import format_run
 from fadebreaker.services.records import Transaction
 from tests.support.factories import NOW, make_orders
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from fadebreaker.common.formatting import format_duration, format_timestamp
+from fadebreaker.presentation.messages.comparison import format_cause
 from fadebreaker.presentation.terminal.layout import (
     format_table,
     join_paragraphs,
 )
-from fadebreaker.services.commands.compare import Comparison, ComparisonEntry, format_cause
+from fadebreaker.services.commands.compare import Comparison, ComparisonEntry
 
 MAX_TABLE_ROW_COUNT = 50
 
@@ -21,7 +22,7 @@ def _iterate_paragraphs(comparison: Comparison) -> Iterator[str]:
     if comparison.causes:
         rows = [(format_cause(cause), f"{count:,}") for cause, count in comparison.causes.items()]
         yield format_table(["CAUSE", "DIFFERENCES"], rows, align="<>")
-    enforced, shadow = ("CRON", "DRY RUN") if comparison.dry_run else ("ENFORCED", "SHADOW")
+    enforced, shadow = ("CRON", "DRY RUN") if comparison.is_dry_run_stack else ("ENFORCED", "SHADOW")
     for title, entries in (
         (f"ONLY {enforced}", comparison.only_enforced),
         (f"ONLY {shadow}", comparison.only_shadow),

@@ -23,7 +23,7 @@ def _iterate_paragraphs(report: FleetReport) -> Iterator[str]:
         filter(
             None,
             [
-                "Dry run: no block was enforced." if report.dry_run else "",
+                "Dry run: no block was enforced." if report.is_dry_run_stack else "",
                 f"{format_timestamp(report.since)} to {format_timestamp(report.until)}{scope}.",
                 report.message,
             ],

@@ -6,12 +6,13 @@ from functools import partial
 from msgspec import Struct
 
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.common.formatting import format_count, format_timestamp
-from fadebreaker.common.redaction import escape_control_characters, format_display_names
+from fadebreaker.common.formatting import format_timestamp
+from fadebreaker.common.redaction import format_display_names
 from fadebreaker.domain.decisions.block_spans import BlockSpans
 from fadebreaker.domain.decisions.transitions import ESCALATIONS
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
-from fadebreaker.services.commands.requests import CompareRequest, read_start_time
+from fadebreaker.services.commands.arguments import TimeValue, read_start_time
+from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.comparison.pairing import (
     CRON_POLICY,
     BlockPair,
@@ -23,25 +24,25 @@ from fadebreaker.services.comparison.pairing import (
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.records import LastRun
 
-_CAUSE_NAMES = frozendict({cause: cause.replace("_", " ") for cause in Cause}) | {
-    Cause.NEVER_FILLED_ORDERS: "never-filled orders"
-}
+
+class CompareRequest(Request, frozen=True, kw_only=True):
+    since: TimeValue = "7d"
 
 
 class ComparisonEntry(Struct, frozen=True, kw_only=True):
     filler: str
     start: int
     end: int
-    cause: str | None  # None if the deciders agreed
-    cause_code: Cause | None
+    cause: str | None = None
+    cause_code: Cause | None  # None if the deciders agreed
+    detail: str
     enforced_seconds: int
     shadow_seconds: int
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
-    now: int
+class Comparison(Response, frozen=True, kw_only=True):
     since: int
-    dry_run: bool
+    is_dry_run_stack: bool
     enforced: str  # "cron", or a policy's name
     shadow: str
     agreed: list[ComparisonEntry]  # each list is newest first
@@ -49,7 +50,6 @@ class Comparison(Struct, frozen=True, kw_only=True):
     only_enforced: list[ComparisonEntry]
     only_shadow: list[ComparisonEntry]
     causes: dict[Cause, int]  # the number of differences with each, most frequent first
-    message: str
 
 
 def _get_compared_run(context: AppContext) -> LastRun:
@@ -105,15 +105,10 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
         (event.at for event in (*enforced_events, *shadow_events)), default=last_run.at
     )
     since = max(since, started_at, now - EVENT_RETENTION_SECONDS)
-    deciders = (
-        f"the cron with the dry run of {shadow_policy.name}"
-        if cron
-        else f"the enforced policy, {enforced_policy.name}, with the shadow policy, {shadow_policy.name}"
-    )
     return Comparison(
         now=now,
         since=since,
-        dry_run=cron is not None,
+        is_dry_run_stack=cron is not None,
         enforced=enforced_policy.name,
         shadow=shadow_policy.name,
         agreed=entries["agreed"],
@@ -121,16 +116,7 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
         only_enforced=entries["only_enforced"],
         only_shadow=entries["only_shadow"],
         causes=dict(causes.most_common()),
-        message=escape_control_characters(
-            f"Compared {deciders}, since {format_timestamp(since)}: "
-            f"{format_count(len(entries['agreed']), 'agreed block')}, "
-            f"{format_count(causes.total(), 'difference')}."
-        ),
     )
-
-
-def format_cause(cause: Cause, detail: str = "") -> str:
-    return _CAUSE_NAMES[cause] + (f": {detail}" if detail else "")
 
 
 def _classify_pair(pair: BlockPair) -> str:
@@ -147,7 +133,7 @@ def _build_entry(pair: BlockPair, name: str) -> ComparisonEntry:
         filler=name,
         start=pair.start,
         end=pair.end,
-        cause=format_cause(diagnosis.cause, diagnosis.detail) if diagnosis else None,
+        detail=diagnosis.detail if diagnosis else "",
         cause_code=diagnosis.cause if diagnosis else None,
         enforced_seconds=_sum_durations(pair.enforced),
         shadow_seconds=_sum_durations(pair.shadow),

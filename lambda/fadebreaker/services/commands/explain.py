@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
+from fadebreaker.domain.controls import Incident
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.probation import (
     compute_block_duration,
@@ -14,28 +16,78 @@ from fadebreaker.domain.decisions.probation import (
     is_on_probation,
 )
 from fadebreaker.domain.decisions.state import normalize_state
-from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, AuditEvent, EventType
+from fadebreaker.domain.events import (
+    LIVE_ACTOR,
+    SWEEP_ACTOR,
+    AuditEvent,
+    DecisionDetails,
+    EventType,
+    RevocationCause,
+)
 from fadebreaker.services.audit_text import describe_decision
+from fadebreaker.services.commands.arguments import FillerNames, TimeValue, list_values, read_time
+from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
-from fadebreaker.services.commands.history import is_revoked, rewind_record
-from fadebreaker.services.commands.requests import ExplainRequest, list_values, read_time
-from fadebreaker.services.commands.responses import (
-    BlockEvent,
-    Explanation,
-    FadedOrder,
-    FillerListResponse,
-    StateSummary,
-)
+from fadebreaker.services.commands.reconstruction import is_revoked, reconstruct_record
+from fadebreaker.services.commands.summaries import FadedOrder, FillerResponse, StateSummary
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import StateStore
-from fadebreaker.services.sweep.report import build_chain_reports
+from fadebreaker.services.sweep.report import ChainReport, build_chain_reports
 lazy from fadebreaker.services.preview import preview_decisions
 
 _RECENT_EVENT_COUNT = 200  # searched for the latest block
 
 
-def explain_fillers(request: ExplainRequest, context: AppContext) -> Explanation | FillerListResponse:
+class ExplainRequest(Request, frozen=True, kw_only=True):
+    filler: FillerNames
+    at: TimeValue | None = None
+    shadow: bool = False
+
+
+class BlockEvent(Struct, frozen=True, kw_only=True):
+    """An event that started, changed or revoked the block that `explain` describes."""
+
+    at: int
+    event: str
+    by: str
+    reason: str
+    before: StateSummary
+    after: StateSummary
+    details: DecisionDetails | None = field(name="arithmetic")
+    policy: Policy | None
+    chains: list[ChainReport]
+    faded_orders: list[FadedOrder]
+    revoked: bool
+    cause: RevocationCause | None
+
+
+class Explanation(FillerResponse, frozen=True, kw_only=True):
+    blocked: bool
+    is_on_probation: bool
+    probation_score: float | None
+    clean_fills_to_end_probation: int
+    next_block_seconds: int
+    threshold: float
+    policy: Policy
+    historical: bool
+    shadow: bool
+    is_dry_run_stack: bool
+    stopped: bool
+    last_decision: DecisionDetails | None
+    last_decision_reason: str | None
+    chains: list[ChainReport]
+    block: list[BlockEvent]
+    faded_orders: list[FadedOrder]
+    incidents: list[Incident]
+    recovery: Sequence[str] = ()
+
+
+class ExplanationList(Response, frozen=True, kw_only=True):
+    fillers: list[Explanation]
+
+
+def explain_fillers(request: ExplainRequest, context: AppContext) -> Explanation | ExplanationList:
     now = context.clock()
     time = now if request.at is None else read_time("at", request.at, now)
     if time > now:
@@ -46,7 +98,7 @@ def explain_fillers(request: ExplainRequest, context: AppContext) -> Explanation
         _explain_filler(request, view, [filler, *lookup.list_previous_ids(filler)], name, time)
         for filler, name in lookup.find_fillers(queries, read_only=True).items()
     ]
-    return explanations[0] if len(queries) == 1 else FillerListResponse(now=time, fillers=explanations)
+    return explanations[0] if len(queries) == 1 else ExplanationList(now=time, fillers=explanations)
 
 
 def _get_shadow(view: FleetView) -> tuple[StateStore, Policy]:
@@ -71,7 +123,7 @@ def _explain_filler(
 
     last_change_time = max(last_run.at if last_run else 0, events[0].at if events else 0)
     if is_historical := may_be_historical and last_change_time > time:
-        record = rewind_record(record, events, time)
+        record = reconstruct_record(record, events, time)
         events = [event for event in events if event.at <= time]
     if may_be_historical and controls.stop and controls.stop.at > time:
         controls = replace(controls, stop=None)
@@ -101,7 +153,7 @@ def _explain_filler(
         policy=policy,
         historical=is_historical,
         shadow=is_shadow,
-        dry_run=context.is_dry_run_stack,
+        is_dry_run_stack=context.is_dry_run_stack,
         stopped=controls.stop is not None,
         last_decision=details,
         last_decision_reason=details and describe_decision(details, decided_state, policy, stored=is_stored),
@@ -109,7 +161,9 @@ def _explain_filler(
         block=block,
         faded_orders=[order for event in block for order in event.faded_orders],
         incidents=[
-            each for each in controls.list_incidents(time - policy.window_seconds) if each.start <= time
+            incident
+            for incident in controls.list_incidents(time - policy.window_seconds)
+            if incident.start <= time
         ],
     )
 

@@ -3,30 +3,85 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import attrgetter
+from typing import Annotated, Self
+
+from msgspec import Meta, Struct
 
 from fadebreaker.common.errors import InvalidInputError
+from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
-from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.domain.decisions.state import FillerState
-from fadebreaker.domain.events import EVENT_RETENTION_SECONDS, AuditEvent, EventType
+from fadebreaker.domain.events import (
+    EVENT_RETENTION_SECONDS,
+    AuditEvent,
+    EventType,
+    RevocationCause,
+)
+from fadebreaker.services.commands.arguments import (
+    MAX_LOG_LIMIT,
+    FillerNames,
+    TimeValue,
+    list_values,
+    read_end_time,
+    read_start_time,
+)
+from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
-from fadebreaker.services.commands.history import is_revoked
+from fadebreaker.services.commands.reconstruction import is_revoked
 from fadebreaker.services.commands.registry import reject_unknown_keys
-from fadebreaker.services.commands.requests import LogRequest, list_values, read_end_time, read_start_time
-from fadebreaker.services.commands.responses import (
-    ControlsSummary,
-    FadedOrder,
-    LogEntry,
-    LogResponse,
-    StateSummary,
-)
+from fadebreaker.services.commands.summaries import ExcuseSummary, FadedOrder, StateSummary
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import StateStore
 
 _EVENTS_WITH_EVIDENCE = (EventType.BLOCK, EventType.EXTEND, EventType.WITHHELD)
+
+
+class LogRequest(Request, frozen=True, kw_only=True):
+    filler: FillerNames | None = None
+    since: TimeValue | None = None
+    until: TimeValue | None = None
+    event: str | list[str] | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_LOG_LIMIT)] = 50
+    shadow: bool = False
+
+
+class ControlsSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
+    stopped: bool
+    excuses: list[ExcuseSummary]
+    fleet_reset_at: int
+
+    @classmethod
+    def from_controls(cls, controls: FleetControls) -> Self:
+        return cls(
+            stopped=controls.stop is not None,
+            excuses=[ExcuseSummary.from_excuse(excuse) for excuse in controls.excuses],
+            fleet_reset_at=controls.fleet_reset_at,
+        )
+
+
+class LogEntry(Struct, frozen=True, kw_only=True):
+    at: int
+    event: str
+    filler: str | None
+    by: str
+    reason: str
+    change: str = ""
+    before: StateSummary | ControlsSummary | None
+    after: StateSummary | ControlsSummary | None
+    faded_orders: list[FadedOrder]
+    revoked: bool
+    cause: RevocationCause | None
+    incident: Incident | None
+
+
+class LogResponse(Response, frozen=True, kw_only=True):
+    entries: list[LogEntry]
+    limit_reached: bool
+    is_dry_run_stack: bool
 
 
 def list_audit_events(request: LogRequest, context: AppContext) -> LogResponse:
@@ -53,7 +108,10 @@ def list_audit_events(request: LogRequest, context: AppContext) -> LogResponse:
         for event in events
     ]
     return LogResponse(
-        now=now, entries=entries, limit_reached=len(events) == request.limit, dry_run=context.is_dry_run_stack
+        now=now,
+        entries=entries,
+        limit_reached=len(events) == request.limit,
+        is_dry_run_stack=context.is_dry_run_stack,
     )
 
 
@@ -78,8 +136,8 @@ def _read_block_histories(
     query = partial(store.list_events, event_types=(*_EVENTS_WITH_EVIDENCE, EventType.REVOKE))
     reads = {
         filler: [
-            context.start_read(partial(query, each, since=at))
-            for each in dict.fromkeys((filler, filler and current_ids.get(filler, filler)))
+            context.start_read(partial(query, filler_id, since=at))
+            for filler_id in dict.fromkeys((filler, filler and current_ids.get(filler, filler)))
         ]
         for filler, at in oldest_times.items()
     }
@@ -87,7 +145,7 @@ def _read_block_histories(
 
 
 def _build_entry(event: AuditEvent, name: str | None, history: Sequence[AuditEvent]) -> LogEntry:
-    copies = (each for each in history if each.at == event.at and each.details == event.details)
+    copies = (stored for stored in history if stored.at == event.at and stored.details == event.details)
     return LogEntry(
         at=event.at,
         event=event.event,
@@ -99,7 +157,7 @@ def _build_entry(event: AuditEvent, name: str | None, history: Sequence[AuditEve
         faded_orders=[
             FadedOrder.from_order(order) for order in next(copies, event).evidence if event.details
         ],
-        revoked=is_revoked(event, [*each.revoked_blocks for each in history]),
+        revoked=is_revoked(event, [*stored.revoked_blocks for stored in history]),
         cause=event.cause,
         incident=event.incident,
     )

@@ -10,8 +10,8 @@ from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import AuditEvent, EventType
+from fadebreaker.services.commands.base import Request
 from fadebreaker.services.commands.fleet_view import FleetView
-from fadebreaker.services.commands.requests import Request
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
 from fadebreaker.services.records import RecordUpdate, Transaction
@@ -22,7 +22,7 @@ type StateTransition = Callable[[str, FillerState, int], FillerState]  # (filler
 
 
 def get_actor(context: AppContext, request: Request) -> str:
-    """A dry run stores no event, so it does not look up the caller."""
+    """A preview stores no event, so it does not look up the caller."""
     caller = context.get_caller() if request.changes_state else "operator"
     return escape_control_characters(f"{request.by} via {caller}" if request.by else caller)
 
@@ -46,7 +46,7 @@ def update_fillers(
     event_type: EventType,
     transition: StateTransition,
 ) -> list[tuple[str, FillerState, FillerState, int]]:
-    """Store each filler's new state with an event, unless the request is a dry run.
+    """Store each filler's new state with an event, unless the request is a preview.
 
     `transition` runs for every filler before the first write, so if it raises, nothing is stored.
     Returns each filler's id, its states before and after, and the time of the change.
@@ -74,7 +74,9 @@ def update_fillers(
                 )
                 updates = [update for update, _, _ in batch]
                 context.store.commit(Transaction(updates=updates, new_block_count=block_count))
-            changes.update({each.filler: (each.filler, before, after, now) for each, before, after in batch})
+            changes.update(
+                {update.filler: (update.filler, before, after, now) for update, before, after in batch}
+            )
 
     retry_on_conflict(commit_remaining)
     return list(changes.values())
@@ -105,7 +107,7 @@ def update_controls(
 ) -> tuple[FleetControls, int]:
     """Store the changed controls under a new version, which interrupts a running sweep.
 
-    `change_controls` receives controls that already have the new version. A dry run stores nothing.
+    `change_controls` receives controls that already have the new version. A preview stores nothing.
     """
 
     def commit_controls() -> tuple[FleetControls, int]:
@@ -113,7 +115,7 @@ def update_controls(
         event = _create_event(context, request, event_type)
         after = change_controls(replace(before, version=before.version + 1), event)
         if request.changes_state:
-            incident = next((each for each in after.incidents if each not in before.incidents), None)
+            incident = next((changed for changed in after.incidents if changed not in before.incidents), None)
             event = replace(event, controls_before=before, controls_after=after, incident=incident)
             context.store.commit(
                 Transaction(controls_version=before.version, controls=after, fleet_events=[event])

@@ -8,41 +8,43 @@ from msgspec import Struct
 
 from fadebreaker.common.errors import InvalidInputError, convert_validation_error, format_suggestion
 from fadebreaker.common.redaction import format_display_name
-from fadebreaker.services.commands import requests
-from fadebreaker.services.commands.requests import Request
+from fadebreaker.services.commands.base import Request
 from fadebreaker.services.context import AppContext
 
 
-class Command(Struct, frozen=True):
-    request_type: type[Request]
-    target: str  # "module:function" in `fadebreaker.services`, imported on first use
+class CommandEntry(Struct, frozen=True):
+    """Names two members of the command's module, which is imported on first use."""
 
-    def load_function(self) -> Callable[[Request, AppContext], Struct]:
-        function: Callable[[Request, AppContext], Struct] = resolve_name(
-            f"fadebreaker.services.{self.target}"
-        )
-        return function
+    request_name: str
+    function_name: str
 
 
 COMMANDS = frozendict(
-    status=Command(requests.StatusRequest, "commands.status:get_status"),
-    explain=Command(requests.ExplainRequest, "commands.explain:explain_fillers"),
-    block=Command(requests.BlockRequest, "commands.filler_commands:block_fillers"),
-    unblock=Command(requests.UnblockRequest, "commands.filler_commands:unblock_fillers"),
-    exempt=Command(requests.ExemptRequest, "commands.filler_commands:exempt_fillers"),
-    excuse=Command(requests.ExcuseRequest, "commands.excuses:manage_excuses"),
-    stop=Command(requests.ControlRequest, "commands.fleet_commands:stop_enforcement"),
-    resume=Command(requests.ControlRequest, "commands.fleet_commands:resume_enforcement"),
-    log=Command(requests.LogRequest, "commands.log:list_audit_events"),
-    report=Command(requests.ReportRequest, "commands.report:get_bounded_report"),
-    compare=Command(requests.CompareRequest, "commands.compare:compare_deciders"),
+    status=CommandEntry("StatusRequest", "get_status"),
+    explain=CommandEntry("ExplainRequest", "explain_fillers"),
+    block=CommandEntry("BlockRequest", "block_fillers"),
+    unblock=CommandEntry("UnblockRequest", "unblock_fillers"),
+    exempt=CommandEntry("ExemptRequest", "exempt_fillers"),
+    excuse=CommandEntry("ExcuseRequest", "manage_excuses"),
+    stop=CommandEntry("StopRequest", "stop_enforcement"),
+    resume=CommandEntry("ResumeRequest", "resume_enforcement"),
+    log=CommandEntry("LogRequest", "list_audit_events"),
+    report=CommandEntry("ReportRequest", "build_requested_report"),
+    compare=CommandEntry("CompareRequest", "compare_deciders"),
 )
+
+
+def load_function(name: str) -> Callable[[Request, AppContext], Struct]:
+    function: Callable[[Request, AppContext], Struct] = resolve_name(
+        f"{__package__}.{name}:{COMMANDS[name].function_name}"
+    )
+    return function
 
 
 def parse_request(event: Mapping[str, object]) -> Request:
     name = str(event.get("command"))
     reject_unknown_keys("command", [name], [*COMMANDS, "run"])
-    request_type = COMMANDS[name].request_type
+    request_type: type[Request] = resolve_name(f"{__package__}.{name}:{COMMANDS[name].request_name}")
     reject_unknown_keys(f"option of {name}", event, ["command", *request_type.__struct_encode_fields__])
     try:
         request = msgspec.convert(event, request_type)
@@ -54,7 +56,7 @@ def parse_request(event: Mapping[str, object]) -> Request:
 
 def execute_command(name: str, request: Request, context: AppContext) -> Struct:
     """Return the command's response. `presentation.messages.render_response` adds its text fields."""
-    return COMMANDS[name].load_function()(request, context)
+    return load_function(name)(request, context)
 
 
 def reject_unknown_keys(description: str, keys: Collection[str], known_keys: Collection[str]) -> None:

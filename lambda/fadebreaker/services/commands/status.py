@@ -3,25 +3,60 @@
 from collections.abc import Mapping
 from functools import partial
 
+from msgspec import Struct
+
 from fadebreaker.common.errors import ServiceUnavailableError
-from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
-from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.services.audit_text import list_health_warnings
+from fadebreaker.domain.controls import Incident, Stop
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause
+from fadebreaker.domain.health import Health
+from fadebreaker.domain.orders.aggregation import OrderCounts
+from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.fleet_view import FleetView, get_stored_decision
-from fadebreaker.services.commands.history import rewind_fleet
-from fadebreaker.services.commands.requests import StatusRequest
-from fadebreaker.services.commands.responses import ExcuseSummary, RevocationSummary, StatusResponse
+from fadebreaker.services.commands.reconstruction import reconstruct_fleet
+from fadebreaker.services.commands.summaries import ExcuseSummary
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.records import FillerRecord, LastRun
 from fadebreaker.services.sweep.report import (
+    FillerReport,
     ShadowReport,
     build_filler_reports,
     compare_with_shadow,
     list_invalid_records,
 )
 lazy from fadebreaker.services.preview import preview_decisions
+
+
+class StatusRequest(Request, frozen=True, kw_only=True):
+    blocked: bool = False
+
+
+class RevocationSummary(Struct, frozen=True, kw_only=True):
+    at: int
+    filler: str
+    cause: RevocationCause | None
+    reason: str
+
+
+class StatusResponse(Response, frozen=True, kw_only=True):
+    policy: str
+    settings: Policy
+    is_dry_run_stack: bool
+    stopped: bool
+    stop: Stop | None
+    last_run: int | None
+    last_run_age: int | None
+    data_age: int | None
+    fillers: list[FillerReport]
+    counts: OrderCounts | None
+    health: Health | None
+    excuses: list[ExcuseSummary]
+    incidents: list[Incident]
+    revocations: list[RevocationSummary]
+    warnings: list[str]
+    shadow: ShadowReport | None
 
 
 def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
@@ -32,7 +67,7 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
     )
     fleet_record, records, policy = view.fleet_record, view.records, view.policy
     if not context.settings.uses_wall_clock:
-        fleet_record, records = rewind_fleet(context.store, fleet_record, records, now)
+        fleet_record, records = reconstruct_fleet(context.store, fleet_record, records, now)
     last_run, controls = fleet_record.last_run, fleet_record.controls
 
     # A stopped run stores no scores, so they are computed again from its snapshots.
@@ -44,14 +79,12 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
     ]
     fillers = build_filler_reports(stored, previewed, now, policy)
 
-    warnings = list_health_warnings(last_run.health, last_run.counts, policy) if last_run else []
-    if last_run and now - last_run.at > policy.silence_seconds:
-        warnings.insert(0, f"no run has finished for {format_duration(now - last_run.at)}")
     window_start = now - policy.window_seconds
     return StatusResponse(
         now=now,
         policy=policy.name,
-        dry_run=context.is_dry_run_stack,
+        settings=policy,
+        is_dry_run_stack=context.is_dry_run_stack,
         stopped=controls.stop is not None,
         stop=controls.stop,
         last_run=last_run.at if last_run else None,
@@ -65,9 +98,11 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
             for excuse in controls.excuses
             if excuse.is_in_force(window_start)
         ],
-        incidents=[each for each in controls.list_incidents(window_start) if each.detected_at <= until],
+        incidents=[
+            incident for incident in controls.list_incidents(window_start) if incident.detected_at <= until
+        ],
         revocations=_summarize_revocations(get_revocations()),
-        warnings=[*warnings, *list_invalid_records(records, now)],
+        warnings=list_invalid_records(records, now),
         shadow=_compare_with_shadow(context, last_run, records, now),
     )
 
@@ -97,6 +132,6 @@ def _compare_with_shadow(
     except ServiceUnavailableError as error:
         return ShadowReport(policy=policy.name, error=str(error))
     enforced_states, shadow_states = (
-        {filler: record.state for filler, record in each.items()} for each in sides
+        {filler: record.state for filler, record in side.items()} for side in sides
     )
     return compare_with_shadow(policy.name, enforced_states, shadow_states, now)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
@@ -130,7 +129,7 @@ def build_report(
         until=end - 1,
         filler=filler and names[filler],
         chain_id=chain_id,
-        dry_run=context.is_dry_run_stack,
+        is_dry_run_stack=context.is_dry_run_stack,
         totals=_fill_totals(PeriodTotals(), _sum_counters(fleet_counters.values()), has_data),
         days=fleet_days,
         incidents=[
@@ -146,7 +145,6 @@ def build_report(
         fillers=fillers,
         block_history=[_describe_block(period, names, is_shared=bool(filler)) for period in listed_periods],
         block_history_omitted=len(periods) - len(listed_periods),
-        message=_describe_coverage(fleet_days),
     )
 
 
@@ -232,13 +230,3 @@ def _describe_block(period: BlockPeriod, names: Mapping[str, str], *, is_shared:
         ended_manually=period.is_ended_manually,
         reason="" if is_shared and period.is_manual else period.reason,
     )
-
-
-def _describe_coverage(days: Sequence[DayTotals]) -> str:
-    ranges: dict[DayCoverage, list[str]] = {coverage: [] for coverage in DayCoverage}
-    for coverage, group in groupby(days, attrgetter("coverage")):
-        first, *others = (day.date for day in group)
-        ranges[coverage].append(f"{first} to {others[-1]}" if others else first)
-    labels = {DayCoverage.NONE: "No data", DayCoverage.PARTIAL: "Partly covered"}
-    sentences = [f"{label}: {', '.join(ranges[key])}." for key, label in labels.items() if ranges[key]]
-    return " ".join(sentences) or "Every day is fully covered."

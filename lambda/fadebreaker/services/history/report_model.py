@@ -2,7 +2,9 @@
 
 from enum import StrEnum, auto
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from fadebreaker.common.external_names import EXTERNAL_NAMES
 
 _JSON_NAMES = frozendict(
     order_count="orders",
@@ -74,7 +76,7 @@ class FleetReport(Struct, frozen=True, kw_only=True):
     until: int
     filler: str | None  # the display name of the only filler, if one was selected
     chain_id: int | None
-    dry_run: bool
+    is_dry_run_stack: bool = field(name=EXTERNAL_NAMES["is_dry_run_stack"])
     totals: PeriodTotals
     days: list[DayTotals]  # every day of the period, summed over the fillers
     incidents: list[ReportedIncident]
@@ -82,4 +84,4 @@ class FleetReport(Struct, frozen=True, kw_only=True):
     fillers_omitted: int = 0
     block_history: list[ReportedBlock]  # newest first
     block_history_omitted: int
-    message: str
+    message: str = ""

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import format_display_name, format_display_names
 from fadebreaker.common.timestamps import HOUR, YEAR
-from fadebreaker.domain.controls import Incident
+from fadebreaker.domain.controls import Incident, Stop
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.probation import get_probation_state, is_on_probation
 from fadebreaker.domain.decisions.state import FillerState
-from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.domain.decisions.transitions import Action, Reason
 from fadebreaker.domain.events import DecisionDetails
 from fadebreaker.domain.health import Health
 from fadebreaker.domain.orders.aggregation import OrderCounts
@@ -43,6 +43,7 @@ class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename
     action: Action
     would: Action | None = None  # what was decided but not stored
     reason: str
+    reason_code: Reason | None = None  # None if `reason` is a stored note
     blocked_until: int
     level: int
     previous_level: int
@@ -72,11 +73,19 @@ class ShadowReport(Struct, frozen=True, kw_only=True):
     error: str | None = None
 
 
+class Interruption(Struct, frozen=True, kw_only=True):
+    events: list[str]  # the latest that changed the controls, oldest first
+    unstored_count: int
+
+
 class RunReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     now: int
     policy: str
     outcome: RunStatus
     note: str = ""
+    stop: Stop | None = None
+    interruption: Interruption | None = None
+    last_run: int | None = None  # only in a skipped run
     fillers: list[FillerReport]
     counts: OrderCounts
     health: Health | None = None
@@ -144,6 +153,7 @@ def build_filler_report(decision: FillerDecision, name: str, now: int, policy: P
         action=decision.action if details or blocked else Action.NONE,
         reason=decision.note
         or (describe_decision(details, state, policy) if details else "no orders in its window"),
+        reason_code=details.reason if details and not decision.note else None,
         blocked_until=state.blocked_until if blocked else 0,
         level=state.level,
         previous_level=decision.before.level,

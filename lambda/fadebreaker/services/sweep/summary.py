@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.domain.orders.aggregation import OrderCounts
-from fadebreaker.services.audit_text import list_health_warnings
 from fadebreaker.services.sweep.last_run import FinishedRun
 from fadebreaker.services.sweep.report import (
+    Interruption,
     RunReport,
     RunStatus,
     ShadowReport,
@@ -27,7 +26,8 @@ def build_run_report(
         now=now,
         policy=policy.name,
         outcome=finished.status,
-        note=_describe_run(run, finished),
+        stop=fleet_input.controls.stop,
+        interruption=_build_interruption(run, finished) if finished.status is RunStatus.INTERRUPTED else None,
         fillers=build_filler_reports(
             result.committed, result.uncommitted, now, policy, hypothetical=run.is_preview
         ),
@@ -35,7 +35,6 @@ def build_run_report(
         health=finished.health,
         bad_state_rows=len(invalid_records),
         warnings=[
-            *list_health_warnings(finished.health, counts, policy),
             *finished.classified.loaded_orders.problems,
             *invalid_records,
             *warnings,
@@ -48,39 +47,22 @@ def build_run_report(
 
 def build_skipped_report(run: Run) -> RunReport:
     assert run.fleet_record.last_run
-    last_run_time = format_timestamp(run.fleet_record.last_run.at)
     return RunReport(
         now=run.now,
         policy=run.context.policy.name,
         outcome=RunStatus.SKIPPED,
-        note=f"No new order is older than grace_seconds since the run at {last_run_time}.",
+        last_run=run.fleet_record.last_run.at,
         fillers=[],
         counts=OrderCounts(),
         incidents=(),
     )
 
 
-def _describe_run(run: Run, finished: FinishedRun) -> str:
-    controls = finished.classified.fleet_input.controls
-    stop = controls.stop
-    stop_text = f"Stopped by {stop.by} since {format_timestamp(stop.at)} ({stop.reason})" if stop else ""
-    match finished.status:
-        case RunStatus.DRY_RUN if run.is_preview:
-            return "Dry run: nothing was stored." + (f" {stop_text}." if stop else "")
-        case RunStatus.DRY_RUN:
-            return "Dry run: these decisions are stored for `compare`, and are not enforced."
-        case RunStatus.INTERRUPTED:
-            names = [
-                event.event
-                for event in run.context.store.list_events(None, limit=20)
-                if event.controls_after and event.controls_after.version > controls.version
-            ]
-            return (
-                f"The controls changed during this run ({', '.join(reversed(names[:3])) or 'see the log'}), "
-                f"so {len(finished.result.uncommitted)} of its decisions were not stored. "
-                "The next run decides again."
-            )
-        case RunStatus.STOPPED:
-            return f"{stop_text}: no filler was changed."
-        case _:
-            return ""
+def _build_interruption(run: Run, finished: FinishedRun) -> Interruption:
+    version = finished.classified.fleet_input.controls.version
+    events = [
+        event.event
+        for event in run.context.store.list_events(None, limit=20)
+        if event.controls_after and event.controls_after.version > version
+    ]
+    return Interruption(events=events[:3][::-1], unstored_count=len(finished.result.uncommitted))

@@ -37,7 +37,7 @@ def _is_command_in_effect(store: StateStore, event: AuditEvent) -> bool:
     )
 
 
-def rewind_fleet(
+def reconstruct_fleet(
     store: StateStore, fleet_record: FleetRecord, records: Mapping[str, FillerRecord], time: int
 ) -> tuple[FleetRecord, Mapping[str, FillerRecord]]:
     """Return the controls and the records as they were at `time`."""
@@ -47,14 +47,14 @@ def rewind_fleet(
     for event in later_events:
         fleet_record = replace(fleet_record, controls=event.controls_before or fleet_record.controls)
     return fleet_record, {
-        filler: rewind_record(record, store.list_events(filler), time)
+        filler: reconstruct_record(record, store.list_events(filler), time)
         if has_later_run or filler in changed_fillers
         else record
         for filler, record in records.items()
     }
 
 
-def rewind_record(record: FillerRecord, events: list[AuditEvent], time: int) -> FillerRecord:
+def reconstruct_record(record: FillerRecord, events: list[AuditEvent], time: int) -> FillerRecord:
     """Use the state after the last event up to `time`, or else before its first. Drop later scores."""
     state = record.state
     for event in events:  # newest first

@@ -1,6 +1,8 @@
-"""The text that `run`, `status` and `log` print."""
+"""The text that `run` and `status` print."""
 
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import astuple
 
 from fadebreaker.common.formatting import (
     format_count,
@@ -11,17 +13,20 @@ from fadebreaker.common.formatting import (
 )
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.presentation.phrases import (
     describe_incident_status,
-    format_actor,
     format_chain_counts,
     format_list,
 )
-from fadebreaker.presentation.terminal.layout import format_table
-from fadebreaker.services.commands.responses import LogResponse, StatusResponse
-from fadebreaker.services.rate_text import describe_single_chain
+from fadebreaker.presentation.terminal.layout import format_table, join_paragraphs
+from fadebreaker.services.audit_text import describe_single_chain
+from fadebreaker.services.commands.status import StatusResponse
 from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowReport
+
+# The text of these reasons already names a single fading chain.
+_REASONS_WITH_CHAIN = (Reason.FADE_RATE, Reason.DURING_BLOCK_RATE, Reason.FADE_RUN)
 
 
 def format_run(report: RunReport) -> str:
@@ -31,35 +36,26 @@ def format_run(report: RunReport) -> str:
         *map(describe_incident_status, report.incidents),
         f"Revoked blocks of {format_list(report.revoked)}." if report.revoked else "",
     ]
-    return _join_sections(
-        "\n".join(filter(None, heading)),
-        *_format_fleet(report.fillers, report.now),
-        _format_shadow(report.shadow, report.now),
-        _format_order_counts(report.counts),
-        _format_warnings(report.warnings),
+    return join_paragraphs(
+        [
+            "\n".join(filter(None, heading)),
+            *_format_fleet(report.fillers, report.now),
+            _format_shadow(report.shadow, report.now),
+            _format_order_counts(report.counts),
+            _format_warnings(report.warnings),
+        ]
     )
 
 
 def format_status(response: StatusResponse) -> str:
-    return _join_sections(
-        response.message,
-        _format_warnings(response.warnings),
-        *_format_fleet(response.fillers, response.now),
-        _format_shadow(response.shadow, response.now, is_dry_run_stack=response.dry_run),
+    return join_paragraphs(
+        [
+            response.message,
+            _format_warnings(response.warnings),
+            *_format_fleet(response.fillers, response.now),
+            _format_shadow(response.shadow, response.now, is_dry_run_stack=response.is_dry_run_stack),
+        ]
     )
-
-
-def format_log(response: LogResponse) -> str:
-    lines = []
-    for entry in response.entries:
-        subject = " ".join(filter(None, [entry.event, entry.filler, entry.change and f"({entry.change})"]))
-        lines.append(f"{format_relative_time(entry.at, response.now)}  {subject}")
-        lines.append(f"    {format_actor(entry.by)}: {entry.reason}")
-    return "\n".join([*map(escape_control_characters, lines), response.message])
-
-
-def _join_sections(*sections: str) -> str:
-    return "\n\n".join(filter(None, sections))
 
 
 def _format_warnings(warnings: Sequence[str]) -> str:
@@ -70,12 +66,12 @@ def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
     if blocked := [filler for filler in fillers if filler.blocked_until]:
         rows: list[Sequence[str]] = [
             (
-                each.filler,
-                format_relative_time(each.blocked_until, now),
-                _format_level(each),
-                _format_note(each, now),
+                filler.filler,
+                format_relative_time(filler.blocked_until, now),
+                _format_level(filler),
+                _format_note(filler, now),
             )
-            for each in blocked
+            for filler in blocked
         ]
         yield format_table([f"BLOCKED ({len(rows)})", "UNTIL", "LEVEL", "REASON"], rows, color="red")
     else:
@@ -83,19 +79,19 @@ def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
     if unblocked := [filler for filler in fillers if not filler.blocked_until]:
         rows = [
             (
-                each.filler,
-                f"{each.fade_count}/{each.order_count}",
-                format_percent(each.fade_rate),
-                _format_level(each),
-                _format_note(each, now),
+                filler.filler,
+                f"{filler.fade_count}/{filler.order_count}",
+                format_percent(filler.fade_rate),
+                _format_level(filler),
+                _format_note(filler, now),
             )
-            for each in unblocked
+            for filler in unblocked
         ]
         header = [f"NOT BLOCKED ({len(rows)})", "FADES/ORDERS", "RATE", "LEVEL", "NOTE"]
         yield format_table(header, rows, "<>>", color="green")
     if watchlisted := [filler for filler in fillers if filler.watchlist]:
         watchlisted.sort(key=lambda filler: -(filler.chronic_rate or 0))
-        rows = [(each.filler, format_percent(each.chronic_rate)) for each in watchlisted]
+        rows = [(filler.filler, format_percent(filler.chronic_rate)) for filler in watchlisted]
         yield format_table(
             [f"WATCHLIST ({len(rows)}, never blocks)", "CHRONIC RATE"], rows, "<>", color="yellow"
         )
@@ -106,15 +102,15 @@ def _format_level(filler: FillerReport) -> str:
 
 
 def _format_note(filler: FillerReport, now: int) -> str:
-    notes = ["" if filler.reason == "within the threshold" else filler.reason]
+    notes = ["" if filler.reason_code is Reason.WITHIN_THRESHOLD else filler.reason]
     if filler.exempt_until:
         is_permanent = filler.exempt_until == MAX_TIMESTAMP
         notes.insert(
             0, "EXEMPT" if is_permanent else f"EXEMPT for {format_duration(filler.exempt_until - now)}"
         )
-    if len(filler.chains) > 1 and any(each.fade_count for each in filler.chains):
-        chain_note = describe_single_chain([(each.chain_id, each.fade_count, 0) for each in filler.chains])
-        notes.append("" if chain_note in filler.reason else chain_note)
+    if len(filler.chains) > 1 and any(chain.fade_count for chain in filler.chains):
+        if not (filler.blocked_until or filler.reason_code in _REASONS_WITH_CHAIN):
+            notes.append(describe_single_chain([astuple(chain) for chain in filler.chains]))
         notes.append(format_chain_counts(filler.chains))
     if filler.saturated_addresses:
         notes.append("too many orders to earn clean runs")
@@ -135,8 +131,8 @@ def _format_shadow(shadow: ShadowReport | None, now: int, *, is_dry_run_stack: b
         return f"blocked until {format_relative_time(until, now)}" if until else "not blocked"
 
     rows = [
-        (each.filler, format_block(each.enforced_blocked_until), format_block(each.shadow_blocked_until))
-        for each in shadow.disagreements
+        (entry.filler, format_block(entry.enforced_blocked_until), format_block(entry.shadow_blocked_until))
+        for entry in shadow.disagreements
     ]
     if is_dry_run_stack:
         return format_table([f"CRON DISAGREES ({len(rows)})", "CRON", "DRY RUN"], rows)

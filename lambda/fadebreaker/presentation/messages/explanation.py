@@ -15,10 +15,9 @@ from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.events import DecisionDetails, EventType, RevocationCause
-from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor
-from fadebreaker.services.audit_text import describe_incident
-from fadebreaker.services.commands.responses import BlockEvent, Explanation
-from fadebreaker.services.rate_text import format_rate_arithmetic
+from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor, render_faded_orders
+from fadebreaker.services.audit_text import describe_incident, format_rate_arithmetic
+from fadebreaker.services.commands.explain import BlockEvent, Explanation, ExplanationList
 
 _EVENT_LABELS: frozendict[str, str] = frozendict(
     {
@@ -39,7 +38,21 @@ _REVOCATION_CAUSES: frozendict[RevocationCause | None, str] = frozendict(
 )
 
 
-def render_explanation(explanation: Explanation) -> Explanation:
+def render_explanations(response: Explanation | ExplanationList) -> Explanation | ExplanationList:
+    if isinstance(response, Explanation):
+        return _render_explanation(response)
+    explanations = list(map(_render_explanation, response.fillers))
+    message = "\n\n\n".join(explanation.message for explanation in explanations)
+    return replace(response, fillers=explanations, message=message)
+
+
+def _render_explanation(explanation: Explanation) -> Explanation:
+    block = [
+        replace(event, faded_orders=render_faded_orders(event.faded_orders)) for event in explanation.block
+    ]
+    explanation = replace(
+        explanation, block=block, faded_orders=render_faded_orders(explanation.faded_orders)
+    )
     recovery = list(_describe_recovery(explanation))
     sections = [*_list_sections(explanation), ["What comes next:", *(f"  - {line}" for line in recovery)]]
     message = "\n\n".join("\n".join(lines) for lines in sections)
@@ -48,7 +61,7 @@ def render_explanation(explanation: Explanation) -> Explanation:
 
 def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
     now, block, details = explanation.now, explanation.block, explanation.last_decision
-    if explanation.dry_run:
+    if explanation.is_dry_run_stack:
         yield [DRY_RUN_STACK_NOTICE]
     if explanation.shadow:
         yield [

@@ -1,28 +1,34 @@
-"""`stop` and `resume`."""
+"""`resume`."""
 
 from msgspec.structs import replace
 
 from fadebreaker.common.redaction import format_display_names
-from fadebreaker.domain.controls import FleetControls, Stop
 from fadebreaker.domain.decisions.transitions import Action
-from fadebreaker.domain.events import AuditEvent, EventType
+from fadebreaker.domain.events import EventType
 from fadebreaker.services.audit_text import describe_decision
+from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.mutations import update_controls
-from fadebreaker.services.commands.requests import ControlRequest
-from fadebreaker.services.commands.responses import ResumeResponse, StopResponse
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.preview import preview_decisions
 
 
-def stop_enforcement(request: ControlRequest, context: AppContext) -> StopResponse:
-    def add_stop(controls: FleetControls, event: AuditEvent) -> FleetControls:
-        return replace(controls, stop=controls.stop or Stop(at=event.at, by=event.by, reason=event.reason))
-
-    _, now = update_controls(context, request, EventType.STOP, add_stop)
-    return StopResponse(now=now)
+class ResumeRequest(Request, frozen=True, kw_only=True):
+    @property
+    def changes_state(self) -> bool:
+        return True
 
 
-def resume_enforcement(request: ControlRequest, context: AppContext) -> ResumeResponse:
+class ResumeResponse(Response, frozen=True, kw_only=True):
+    stopped: bool = False
+    was_stopped: bool
+    orders_read_at: int | None
+    would_block: list[str] | None
+    would_extend: list[str] | None
+    would_withhold: list[str] | None
+    reasons: dict[str, str]
+
+
+def resume_enforcement(request: ResumeRequest, context: AppContext) -> ResumeResponse:
     fleet_record = context.store.get_fleet_record()
     if was_stopped := fleet_record.controls.stop is not None:
         controls, _ = update_controls(

@@ -2,28 +2,32 @@
 
 import re
 from contextlib import suppress
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
+from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import format_display_names
-from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls
+from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.revocation import list_referenced_fades
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.domain.orders.order import compute_checksum
+from fadebreaker.services.commands.arguments import (
+    ChainId,
+    FillerName,
+    TimeValue,
+    list_values,
+    read_end_time,
+    read_time,
+)
+from fadebreaker.services.commands.base import PreviewableRequest, Response
 from fadebreaker.services.commands.filler_lookup import find_filler
 from fadebreaker.services.commands.mutations import get_actor, update_controls
-from fadebreaker.services.commands.requests import ExcuseRequest, list_values, read_end_time, read_time
-from fadebreaker.services.commands.responses import (
-    ExcuseAddedResponse,
-    ExcuseListResponse,
-    ExcuseSummary,
-    ExcuseWithdrawnResponse,
-    RevocationChange,
-    StateSummary,
-)
+from fadebreaker.services.commands.summaries import ExcuseSummary, StateSummary
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.segments import (
     INDEX_KEY,
@@ -39,6 +43,54 @@ MAX_EXCUSE_COUNT = 50
 MAX_EXCUSES_BYTES = 100_000
 _ORDER_HASH = re.compile(r"0x[0-9a-f]{64}", re.IGNORECASE)
 _ORDER_ID = re.compile(r"[^\s,]+")
+
+
+MAX_ORDER_ID_COUNT = 200  # per excuse
+type OrderId = Annotated[str, Meta(min_length=1, max_length=256)]
+type OrderIds = OrderId | Annotated[list[OrderId], Meta(min_length=1, max_length=MAX_ORDER_ID_COUNT)]
+
+
+class ExcuseRequest(PreviewableRequest, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
+    start: TimeValue | None = field(name="from", default=None)
+    end: TimeValue | None = field(name="to", default=None)
+    chain_id: ChainId | None = None
+    filler: FillerName | None = None
+    order: OrderIds | None = None
+    list: bool = False
+    withdraw: int | None = None
+
+    @property
+    def has_span_option(self) -> bool:
+        return any(value is not None for value in (self.start, self.end, self.chain_id, self.filler))
+
+    @property
+    def changes_state(self) -> bool:
+        return not self.is_preview and bool(self.has_span_option or self.order or self.withdraw is not None)
+
+
+class RevocationChange(Struct, frozen=True, kw_only=True):
+    filler: str
+    before: StateSummary
+    after: StateSummary
+
+
+class ExcuseListResponse(Response, frozen=True, kw_only=True):
+    excuses: list[ExcuseSummary]
+    incidents: list[Incident]
+
+
+class ExcuseAddedResponse(ExcuseListResponse, frozen=True, kw_only=True):
+    id: int
+    revoked: list[RevocationChange]
+    still_blocked: list[str]
+    without_evidence: list[str]
+    unmatched_order_ids: list[str]
+    is_preview: bool
+
+
+class ExcuseWithdrawnResponse(ExcuseListResponse, frozen=True, kw_only=True):
+    withdrawn: int
+    is_preview: bool
 
 
 class _FadeMatches(msgspec.Struct, frozen=True):
@@ -169,7 +221,7 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
             context, controls, now, write=request.changes_state, by=get_actor(context, request)
         )
     except ServiceUnavailableError as error:
-        if request.dry_run:
+        if request.is_preview:
             raise
         raise ServiceUnavailableError(
             f"excuse {controls.version} was stored, but revocation failed; the next run retries it: {error}"
@@ -204,7 +256,7 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
         still_blocked=[names[filler] for filler in still_blocked],
         without_evidence=[names[filler] for filler in without_evidence],
         unmatched_order_ids=sorted(matches.unmatched_ids) if matches else [],
-        dry_run=request.dry_run,
+        is_preview=request.is_preview,
     )
 
 
@@ -228,5 +280,5 @@ def _withdraw_excuse(request: ExcuseRequest, excuse_id: int, context: AppContext
         withdrawn=excuse_id,
         excuses=_summarize_excuses(controls),
         incidents=list(controls.incidents),
-        dry_run=request.dry_run,
+        is_preview=request.is_preview,
     )

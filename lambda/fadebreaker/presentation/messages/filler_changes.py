@@ -1,0 +1,60 @@
+"""The text of `block`, `unblock` and `exempt`."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fadebreaker.common.formatting import format_count, format_relative_time
+from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.domain.events import EventType
+from fadebreaker.presentation.phrases import (
+    format_list,
+    set_message,
+)
+from fadebreaker.services.commands.filler_change import FillerChange, FillerChangeList
+from fadebreaker.services.commands.unblock import UnblockAllResponse
+
+
+def render_changes(response: FillerChange | FillerChangeList | UnblockAllResponse) -> Struct:
+    if isinstance(response, FillerChange):
+        return set_message(response, [_describe_filler_change(response)], is_preview=response.is_preview)
+    rendered = replace(response, fillers=list(map(render_changes, response.fillers)))
+    if isinstance(response, FillerChangeList):
+        changes = response.fillers
+        return set_message(rendered, map(_describe_filler_change, changes), is_preview=changes[0].is_preview)
+    return set_message(rendered, _describe_unblock_all(response), is_preview=response.is_preview)
+
+
+def _describe_filler_change(change: FillerChange) -> str:
+    name, now, before = change.filler, change.now, change.before
+    is_, stays = ("would be", "would stay") if change.is_preview else ("is", "stays")
+    match change.event:
+        case EventType.BLOCK:
+            until = format_relative_time(change.blocked_until, now)
+            if change.blocked_until == before.blocked_until:
+                return f"{name} was already blocked until {until}; a block is never shortened."
+            return f"{name} {is_} blocked until {until}. Its level {stays} at {change.level}."
+        case EventType.EXEMPT:
+            is_permanent = change.exempt_until == MAX_TIMESTAMP
+            until = "`exempt --clear`" if is_permanent else format_relative_time(change.exempt_until, now)
+            return f"{name} {is_} {'unblocked and ' * (before.blocked_until > now)}exempt until {until}."
+        case EventType.EXEMPT_CLEAR:
+            return f"{name} {is_} no longer exempt, and its scoring window {is_} reset."
+    state = f"{is_} unblocked, and" if before.blocked_until > now else "was not blocked, but"
+    text = f"{name} {state} its scoring window {is_} reset."
+    if change.level != before.level:
+        return f"{text} Its level {is_} changed from {before.level} to {change.level}."
+    return f"{text} It {stays} at level {change.level}; --level changes that." if change.level else text
+
+
+def _describe_unblock_all(response: UnblockAllResponse) -> list[str]:
+    is_, are = ("would be", "would be") if response.is_preview else ("is", "are")
+    verb = "Would unblock" if response.is_preview else "Unblocked"
+    names = f": {format_list(response.unblocked)}" if response.unblocked else ""
+    levels = "Levels stay; --level or --reset-level lowers them."
+    if response.max_level is not None:
+        lowered = [change.filler for change in response.fillers if change.level != change.before.level]
+        levels = f"Higher levels {are} lowered to {response.max_level}: {format_list(lowered) or 'none'}."
+    return [
+        f"{verb} {format_count(len(response.unblocked), 'filler')}{names}.",
+        f"Every scoring window {is_} reset. {levels}",
+    ]

@@ -1,0 +1,23 @@
+"""The message of `report`: the days that lack data."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from fadebreaker.services.history.report_model import DayCoverage, DayTotals, FleetReport
+
+
+def render_report(report: FleetReport) -> FleetReport:
+    return replace(report, message=_describe_coverage(report.days))
+
+
+def _describe_coverage(days: Sequence[DayTotals]) -> str:
+    ranges: dict[DayCoverage, list[str]] = {coverage: [] for coverage in DayCoverage}
+    for coverage, group in groupby(days, attrgetter("coverage")):
+        first, *others = (day.date for day in group)
+        ranges[coverage].append(f"{first} to {others[-1]}" if others else first)
+    labels = {DayCoverage.NONE: "No data", DayCoverage.PARTIAL: "Partly covered"}
+    sentences = [f"{label}: {', '.join(ranges[key])}." for key, label in labels.items() if ranges[key]]
+    return " ".join(sentences) or "Every day is fully covered."

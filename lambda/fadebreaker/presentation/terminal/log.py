@@ -1,0 +1,19 @@
+"""The text that `log` prints."""
+
+from fadebreaker.common.formatting import (
+    format_relative_time,
+)
+from fadebreaker.common.redaction import escape_control_characters
+from fadebreaker.presentation.phrases import (
+    format_actor,
+)
+from fadebreaker.services.commands.log import LogResponse
+
+
+def format_log(response: LogResponse) -> str:
+    lines = []
+    for entry in response.entries:
+        subject = " ".join(filter(None, [entry.event, entry.filler, entry.change and f"({entry.change})"]))
+        lines.append(f"{format_relative_time(entry.at, response.now)}  {subject}")
+        lines.append(f"    {format_actor(entry.by)}: {entry.reason}")
+    return "\n".join([*map(escape_control_characters, lines), response.message])

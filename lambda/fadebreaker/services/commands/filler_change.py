@@ -1,0 +1,54 @@
+"""The response that `block`, `unblock` and `exempt` share."""
+
+from collections.abc import Mapping
+
+from fadebreaker.domain.events import EventType
+from fadebreaker.services.commands.arguments import FillerNames, list_values
+from fadebreaker.services.commands.base import PreviewableRequest, Response
+from fadebreaker.services.commands.fleet_view import FleetView
+from fadebreaker.services.commands.mutations import (
+    StateTransition,
+    update_fillers,
+)
+from fadebreaker.services.commands.summaries import FillerResponse, StateSummary
+
+
+class FillerChange(FillerResponse, frozen=True, kw_only=True):
+    """`block`, `unblock` or `exempt` for one filler. The inherited fields are the state after it."""
+
+    event: str
+    before: StateSummary
+    is_preview: bool
+
+
+class FillerChangeList(Response, frozen=True, kw_only=True):
+    fillers: list[FillerChange]
+
+
+def change_fillers(
+    view: FleetView,
+    names: Mapping[str, str],
+    request: PreviewableRequest,
+    event_type: EventType,
+    transition: StateTransition,
+) -> list[FillerChange]:
+    return [
+        FillerChange.from_state(
+            after,
+            now=now,
+            filler=names[filler],
+            event=event_type,
+            before=StateSummary.from_state(before),
+            is_preview=request.is_preview,
+        )
+        for filler, before, after, now in update_fillers(view, names, request, event_type, transition)
+    ]
+
+
+def build_change_response(
+    queries: FillerNames | None, changes: list[FillerChange]
+) -> FillerChange | FillerChangeList:
+    """The response's type depends on the number of `queries`, even if they all name one filler."""
+    if len(list_values(queries)) == 1:
+        return changes[0]
+    return FillerChangeList(now=changes[0].now, fillers=changes)
