@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from fadebreaker.cli import main
+from fadebreaker.services.commands.registry import COMMANDS
 from tests.support.environment import ROOT
 
 RUN_CLI = "import sys, fadebreaker.__main__ as m; sys.argv[1:] = {!r}.split(); assert not m.run_program()"
@@ -57,12 +59,27 @@ assert get_settings() == expected
     subprocess.run([sys.executable, "-c", script, tmp_path / "state.db"], cwd=ROOT, check=True)
 
 
+def list_imported_modules(code):
+    script = f"{code}; import sys; print(); print(*sys.modules, flush=True)"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    return set(output.splitlines()[-1].split())
+
+
 @pytest.mark.parametrize(("code", "unused_modules"), CASES.values(), ids=CASES)
 def test_code_path_imports_no_unused_library(code, unused_modules):
-    script = f"{code}; import sys; print(); print(*sys.modules, flush=True)"
+    modules = list_imported_modules(code)
 
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
-
-    modules = set(output.splitlines()[-1].split())
     assert "sys" in modules
     assert unused_modules & modules == set()
+
+
+@pytest.mark.parametrize("arguments", ["status", "block acme --for 1h --new", "stop", "log"])
+def test_command_imports_no_other_command(tmp_path, arguments):
+    state_path = tmp_path / "state.db"
+    assert main(["stop", "--state", str(state_path)]) == 0
+    tokens = [*arguments.split(), "--state", str(state_path)]
+
+    modules = list_imported_modules(f"from fadebreaker.cli import main; assert not main({tokens})")
+
+    imported_commands = [name for name in COMMANDS if f"fadebreaker.services.commands.{name}" in modules]
+    assert imported_commands == arguments.split()[:1]

@@ -23,10 +23,10 @@ from fadebreaker.cli.parsing import ListOption, NonRepeatableOption, require_int
 from fadebreaker.common.errors import FadebreakerError
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import EventType
-from fadebreaker.presentation.terminal.fleet import format_status
-from fadebreaker.presentation.terminal.log import format_log
 from fadebreaker.services.commands.arguments import MAX_LOG_LIMIT
 from fadebreaker.services.commands.registry import parse_request
+lazy from fadebreaker.presentation.terminal.fleet import format_status
+lazy from fadebreaker.presentation.terminal.log import format_log
 
 
 class OperatorOptions(StateOptions, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from msgspec import Struct
 lazy from boto3 import Session
 
 from fadebreaker.cli.console import print_to_stderr
-from fadebreaker.cli.parsing import Command, NonRepeatableOption
+from fadebreaker.cli.parsing import NonRepeatableOption, StrictCommand
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import parse_time
 lazy from fadebreaker.adapters.aws.clients import create_session
@@ -32,7 +32,7 @@ ORDER_PATH = click.Path(readable=False)  # a `Path` would drop the slashes of an
 
 type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-define_command = click.command(cls=Command)
+define_command = click.command(cls=StrictCommand)
 flag_option = partial(click.option, is_flag=True)
 file_option = partial(click.option, type=FILE_PATH, metavar="FILE")
 time_option = partial(click.option, metavar="TIME")

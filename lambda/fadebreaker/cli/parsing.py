@@ -19,7 +19,7 @@ class ListOption(click.Option):
     """Takes every value up to the next option, as a shell's expansion of a pattern gives them."""
 
 
-class Command(click.Command):
+class StrictCommand(click.Command):
     @override
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:  # during shell completion

@@ -23,7 +23,7 @@ def incident(harness):
 
 
 def test_excuse_order_matches_hash_in_any_case_and_quote_id(harness):
-    orders = [replace(each, order_hash=make_order_hash(each.quote_id)) for each in make_orders(faded=3)]
+    orders = [replace(order, order_hash=make_order_hash(order.quote_id)) for order in make_orders(faded=3)]
     harness.add_orders(orders)
 
     harness.run_command("excuse", order=[orders[0].order_hash.upper(), orders[1].quote_id])
@@ -48,7 +48,7 @@ def test_excuse_order_rejects_invalid_options(harness, fields, message):
 def test_excuse_limit_keeps_event_below_dynamodb_item_limit(harness):
     def add_excuses():
         for index in range(MAX_EXCUSE_COUNT):
-            harness.run_command("excuse", order=[make_order_hash((index, each)) for each in range(200)])
+            harness.run_command("excuse", order=[make_order_hash((index, number)) for number in range(200)])
 
     with pytest.raises(InvalidInputError, match="bytes"):
         add_excuses()
@@ -67,7 +67,7 @@ def test_excuse_limit_excludes_incidents(harness, incident):
 def test_incident_appears_in_excuse_list_status_and_explain(harness, incident):
     listing = harness.run_command("excuse", list=True)
 
-    assert [(each["id"], each["origin"]) for each in listing["excuses"]] == [(1, "detector")]
+    assert [(excuse["id"], excuse["origin"]) for excuse in listing["excuses"]] == [(1, "detector")]
     for response in (listing, harness.run_command("status"), harness.run_command("explain", filler="acme")):
         assert response["incidents"] == [msgspec.to_builtins(incident)]
         assert "incident 1 on chain 1" in response["message"]
@@ -104,7 +104,7 @@ def test_excuse_revokes_block_and_names_blocks_that_stay(harness, faded_orders):
 def test_excuse_order_revokes_block_only_when_enough_fades_are_excused(harness, faded_orders):
     responses = [harness.run_command("excuse", order=order.quote_id) for order in faded_orders[:2]]
 
-    assert [[change["filler"] for change in each["revoked"]] for each in responses] == [[], ["acme"]]
+    assert [[change["filler"] for change in response["revoked"]] for response in responses] == [[], ["acme"]]
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
@@ -170,8 +170,10 @@ def test_revocation_appears_in_status_explain_and_log(harness, faded_orders, del
     status, explanation = harness.run_command("status"), harness.run_command("explain", filler="acme")
     revocation, block = harness.run_command("log", filler="acme")["entries"]
 
-    assert [(each["filler"], each["cause"]) for each in status["revocations"]] == [("acme", "excuse")]
-    assert [(each["event"], each["revoked"]) for each in explanation["block"]] == [
+    assert [(revocation["filler"], revocation["cause"]) for revocation in status["revocations"]] == [
+        ("acme", "excuse")
+    ]
+    assert [(event["event"], event["revoked"]) for event in explanation["block"]] == [
         ("block", True),
         ("revoke", False),
     ]
@@ -188,7 +190,7 @@ def test_excuse_order_is_stored_when_fade_lookup_fails(harness, faded_orders):
     with pytest.raises(ServiceUnavailableError, match="excuse 1 was stored"):
         harness.run_command("excuse", order="typo", store=InterceptingStore(harness.store, fail_scan))
 
-    assert [each.order_ids for each in harness.store.get_fleet_record().controls.excuses] == [{"typo"}]
+    assert [excuse.order_ids for excuse in harness.store.get_fleet_record().controls.excuses] == [{"typo"}]
 
 
 def test_excuse_reports_that_it_was_stored_when_revocation_fails(harness, faded_orders):

@@ -96,7 +96,7 @@ def test_dry_run_predicts_response_and_stores_nothing(harness, command, fields):
     def remove_text(value):
         if isinstance(value, dict):
             return {
-                key: remove_text(each) for key, each in value.items() if key not in ("message", "dry_run")
+                key: remove_text(item) for key, item in value.items() if key not in ("message", "dry_run")
             }
         return list(map(remove_text, value)) if isinstance(value, list) else value
 

@@ -11,7 +11,7 @@ from fadebreaker.presentation.phrases import (
     set_message,
 )
 from fadebreaker.services.commands.filler_change import FillerChange, FillerChangeList
-from fadebreaker.services.commands.unblock import UnblockAllResponse
+lazy from fadebreaker.services.commands.unblock import UnblockAllResponse
 
 
 def render_changes(response: FillerChange | FillerChangeList | UnblockAllResponse) -> Struct:

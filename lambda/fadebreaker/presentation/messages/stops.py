@@ -4,8 +4,8 @@ from fadebreaker.common.formatting import format_count, format_relative_time
 from fadebreaker.presentation.phrases import (
     set_message,
 )
-from fadebreaker.services.commands.resume import ResumeResponse
-from fadebreaker.services.commands.stop import StopResponse
+lazy from fadebreaker.services.commands.resume import ResumeResponse
+lazy from fadebreaker.services.commands.stop import StopResponse
 
 
 def render_stop(response: StopResponse) -> StopResponse:

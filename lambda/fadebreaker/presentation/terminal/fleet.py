@@ -22,8 +22,8 @@ from fadebreaker.presentation.phrases import (
 )
 from fadebreaker.presentation.terminal.layout import format_table, join_paragraphs
 from fadebreaker.services.audit_text import describe_single_chain
-from fadebreaker.services.commands.status import StatusResponse
 from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowReport
+lazy from fadebreaker.services.commands.status import StatusResponse
 
 # The text of these reasons already names a single fading chain.
 _REASONS_WITH_CHAIN = (Reason.FADE_RATE, Reason.DURING_BLOCK_RATE, Reason.FADE_RUN)

@@ -19,7 +19,9 @@ def blocks(harness):
     orders_by_block = []
     for time in (NOW, NOW + DAY):
         orders = make_orders(faded=4, ending=time - 600)
-        orders_by_block.append([replace(each, order_hash=make_order_hash(each.quote_id)) for each in orders])
+        orders_by_block.append(
+            [replace(order, order_hash=make_order_hash(order.quote_id)) for order in orders]
+        )
         harness.add_orders(orders_by_block[-1])
         harness.run_sweep(time)
         harness.run_sweep(time + HOUR)
@@ -72,7 +74,9 @@ def test_explain_at_describes_block_in_force_then(harness, blocks, uses_wall_clo
     explanation = execute_command("explain", request, context)
 
     assert (explanation.blocked_until, explanation.level, explanation.stopped) == (NOW + 900, 1, False)
-    assert {order.order_hash for order in explanation.faded_orders} == {each.order_hash for each in blocks[0]}
+    assert {order.order_hash for order in explanation.faded_orders} == {
+        order.order_hash for order in blocks[0]
+    }
 
 
 def test_explain_text_names_order_hashes(harness, blocks):
@@ -102,7 +106,7 @@ def test_extension_names_single_faulty_chain(harness):
 
     [report] = harness.run_sweep(NOW + 600).fillers
 
-    assert [(each.chain_id, each.fade_count, each.order_count) for each in report.chains] == [
+    assert [(chain.chain_id, chain.fade_count, chain.order_count) for chain in report.chains] == [
         (1, 0, 2),
         (10, 4, 4),
     ]
@@ -114,7 +118,9 @@ def test_explain_shadow_uses_shadow_policy_and_state(harness):
     harness.add_orders(make_orders(clean=4, faded=1))
     harness.run_sweep()
 
-    enforced, shadow = (harness.run_command("explain", filler="acme", shadow=each) for each in (False, True))
+    enforced, shadow = (
+        harness.run_command("explain", filler="acme", shadow=is_shadow) for is_shadow in (False, True)
+    )
 
     assert (enforced["blocked"], shadow["blocked"], shadow["threshold"]) == (False, True, 0.06)
     assert shadow["message"].startswith("Shadow policy tight")
