@@ -19,7 +19,6 @@ lazy from aws_cdk import Stack
 from benchmarks.figures import Figure
 from benchmarks.options import Options
 from benchmarks.workloads import Size, build_profiles
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.backtest import synthetic
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.config.deployment import DeploymentConfig, parse_config
@@ -29,6 +28,7 @@ from fadebreaker.domain.orders.order import Order
 from tests.support.data_api import FakeDataApi
 from tests.support.dynamodb import FakeDynamoDB
 from tests.support.functions import Functions
+from tests.support.order_files import format_message
 from tests.support.order_service import FakeOrderService
 from tests.support.posted_orders import PostedOrdersTable
 from tests.support.warehouse import DuckWarehouse

@@ -8,9 +8,9 @@ from benchmarks.environment import BenchmarkEnvironment, Deployment
 from benchmarks.figures import Figure
 from benchmarks.options import Options
 from benchmarks.workloads import Size
-from fadebreaker.adapters.formats.json_orders import format_message
 from tests.support.factories import make_order
 from tests.support.functions import make_sqs_event
+from tests.support.order_files import format_message
 
 _TRIAL_COUNT = 400
 _EARLIER_FADE_COUNT = 45

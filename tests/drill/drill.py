@@ -8,7 +8,6 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.backtest import synthetic
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
@@ -16,6 +15,7 @@ from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.dynamodb import FakeServiceError
 from tests.support.functions import deploy_functions
 from tests.support.invariant_checker import InvariantChecker, assert_counts_sum
+from tests.support.order_files import format_message
 
 V3_CHAIN = 42161
 PROFILES = [

@@ -5,7 +5,6 @@ import time
 import msgspec
 import pytest
 
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.metric_catalog import Metric
@@ -13,6 +12,7 @@ from tests.e2e.metrics import collect_series, find_missing_series
 from tests.e2e.proxy import RecordingProxy
 from tests.support.deployment import create_client, create_table, deploy_stack
 from tests.support.factories import make_address, make_orders
+from tests.support.order_files import format_message
 from tests.support.postgres import PostgresWarehouse
 
 CRON_METRICS = tuple(metric.full_name for metric in list(Metric)[:9])

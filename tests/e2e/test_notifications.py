@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 from jsonschema import validate
 
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.cli import main
 from fadebreaker.common.timestamps import HOUR
@@ -16,6 +15,7 @@ from tests.support.deployment import create_client, create_table, deploy_stack
 from tests.support.environment import CLOSED_PORT, ROOT
 from tests.support.factories import make_address, make_orders
 from tests.support.loopback import LoopbackServer
+from tests.support.order_files import format_message
 
 SCHEMA = json.loads((ROOT / "examples/event.schema.json").read_text())
 WEBHOOK_PATH = "services/T0/B0/webhooksecret"

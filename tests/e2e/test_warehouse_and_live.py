@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.metric_catalog import Metric
@@ -21,6 +20,7 @@ from tests.support.data_api import FakeDataApi
 from tests.support.deployment import create_table, deploy_stack
 from tests.support.environment import ROOT
 from tests.support.factories import make_address, make_order_hash, make_orders
+from tests.support.order_files import format_message
 from tests.support.order_service import FakeOrderService
 from tests.support.warehouse import DuckWarehouse
 

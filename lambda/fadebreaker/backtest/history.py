@@ -28,7 +28,13 @@ from fadebreaker.domain.orders.classification import (
     Coverage,
     classify_orders,
 )
-from fadebreaker.domain.orders.order import IDENTITY_DIRECTORY, Order, deduplicate_orders, resolve_filler
+from fadebreaker.domain.orders.order import (
+    IDENTITY_DIRECTORY,
+    Order,
+    deduplicate_orders,
+    list_join_keys,
+    resolve_filler,
+)
 from fadebreaker.domain.orders.window import ClassifiedOrder, create_order_stub
 
 MAX_SPAN_SECONDS = 2 * YEAR
@@ -191,7 +197,7 @@ def build_histories(
     policies: Sequence[Policy],
     excuses: Sequence[Excuse] = (),
 ) -> list[History]:
-    """Return a history per policy. `batches` is iterated a second time if quote ids repeat."""
+    """Return a history per policy. `batches` is iterated a second time if ids repeat."""
 
     def create_builders() -> dict[object, _HistoryBuilder]:
         return {
@@ -210,7 +216,7 @@ def build_histories(
         for batch in batches:
             add_batch(batch)
             row_count += len(batch)
-            yield [hash(order.quote_id) for order in batch if order.quote_id]
+            yield list(map(hash, list_join_keys(batch)))
 
     if repeated_hashes := find_duplicate_hashes(iterate_id_hashes()):
         builders = create_builders()
@@ -238,6 +244,9 @@ def _deduplicate_batches(
 ) -> Iterator[list[Order]]:
     repeated_rows: list[Order] = []
     for batch in batches:
-        repeated_rows += [order for order in batch if hash(order.quote_id) in repeated_hashes]
-        yield [order for order in batch if hash(order.quote_id) not in repeated_hashes]
+        unique_rows: list[Order] = []
+        for order in batch:
+            is_unique = repeated_hashes.isdisjoint(map(hash, list_join_keys([order])))
+            (unique_rows if is_unique else repeated_rows).append(order)
+        yield unique_rows
     yield deduplicate_orders(repeated_rows)

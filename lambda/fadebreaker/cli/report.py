@@ -29,7 +29,7 @@ from fadebreaker.presentation.terminal.report import format_report
 from fadebreaker.services.commands.report import DEFAULT_PERIOD_SECONDS
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.report_model import FleetReport
-lazy from fadebreaker.adapters.formats.delimited_writer import write_table
+lazy from fadebreaker.adapters.formats.delimited import write_table
 lazy from fadebreaker.adapters.formats.output_files import open_atomic_writer
 lazy from fadebreaker.presentation.reports.fleet_page import render_fleet_page
 

@@ -16,6 +16,20 @@ KEYS = (
     "day=10/0000_part_00.gz.old",
 )
 ORDERS = [make_order() for _ in KEYS]
+AUXILIARY_OBJECTS = {
+    "day=1/": "",
+    "day=1/manifest": '{"entries": [{"url": "s3://exports/day=1/0000_part_00"}]}',
+    "day=1/_temporary/0.parquet": "x",
+    "day=1/_spark_metadata/0": "v1",
+}
+INVALID_OBJECTS = {
+    "unload/manifest": '{"entries": [{"url": "s3://invalid/unload/0001_part_00"}]}',
+    "unload/0000_part_00": "x",
+    "delta/_delta_log/0.json": "{}",
+    "delta/day=1/part.parquet": "x",
+    "iceberg/metadata/v1.metadata.json": "{}",
+    "iceberg/data/part.parquet": "x",
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -27,8 +41,11 @@ def _create_bucket(tmp_path_factory):
         for key, order in zip(KEYS, ORDERS, strict=True):
             write_order_file(path := tmp_path_factory.mktemp("s3") / key.rpartition("/")[2], [order])
             client.put_object(Bucket="exports", Key=key, Body=path.read_bytes())
-        for key, body in {"day=1/": "", "day=1/manifest": "{}", "day=1/_temporary/0": "x"}.items():
+        for key, body in AUXILIARY_OBJECTS.items():
             client.put_object(Bucket="exports", Key=key, Body=body)
+        client.create_bucket(Bucket="invalid")
+        for key, body in INVALID_OBJECTS.items():
+            client.put_object(Bucket="invalid", Key=key, Body=body)
         yield
 
 
@@ -69,8 +86,13 @@ def test_command_reads_s3_prefix(capsys, command):
         ("s3://exports/day/", "no order file"),
         ("s3://missing/a", "bucket does not exist"),
         ("s3://", "no bucket"),
+        ("s3://invalid/unload", "lists s3://invalid/unload/0001_part_00, which is not in the input"),
+        ("s3://invalid/delta", "s3://invalid/delta: is a Delta Lake table"),
+        ("s3://invalid/delta/**/*.parquet", "is a Delta Lake table"),
+        ("s3://invalid/delta/day=1/", "is a Delta Lake table"),
+        ("s3://invalid/iceberg/data", "is an Iceberg table"),
     ],
 )
-def test_run_rejects_url_without_objects(capsys, url, message):
+def test_run_rejects_url_without_complete_order_files(capsys, url, message):
     assert main(["run", "--orders", url]) == 2
     assert message in capsys.readouterr().err

@@ -8,7 +8,6 @@ from unittest.mock import patch
 import pytest
 
 from fadebreaker import handler
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.common.errors import FadebreakerError, InvalidInputError
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.metric_catalog import PREFIX
@@ -20,6 +19,7 @@ from tests.support.environment import ROOT
 from tests.support.factories import NOW, make_address, make_orders
 from tests.support.functions import deploy_functions
 from tests.support.harness import FILLERS
+from tests.support.order_files import format_message
 
 EVENTS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "examples/events").glob("*.json")}
 READ_OPERATIONS = ("BatchGetItem", "DescribeTable", "GetItem", "Query", "Scan")

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fadebreaker.adapters.formats.json_orders import format_message
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.config.metric_catalog import PREFIX
 from fadebreaker.services.commands.registry import COMMANDS, parse_request
@@ -15,6 +14,7 @@ from tests.support.dynamodb import FakeServiceError
 from tests.support.environment import ROOT
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders, make_policy
 from tests.support.functions import deploy_functions
+from tests.support.order_files import format_message
 from tests.support.order_service import FakeOrderService
 
 EVENTS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "examples/events").glob("*.json")}

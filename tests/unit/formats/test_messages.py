@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fadebreaker.adapters.formats.json_orders import (
-    format_message,
     pack_messages,
     parse_message,
     parse_message_orders,
@@ -16,6 +15,7 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.domain.orders.order import Order, OrderStatus
 from tests.support.environment import ROOT
 from tests.support.factories import NOW, make_address, make_order
+from tests.support.order_files import format_message
 
 SCHEMA = json.loads((ROOT / "examples/outcome.schema.json").read_text())
 MINIMAL_MESSAGE = {

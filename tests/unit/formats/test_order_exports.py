@@ -5,27 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fadebreaker.adapters.formats.cell_parsers import format_cell
-from fadebreaker.adapters.formats.order_schema import COLUMNS, encode_orders
+from fadebreaker.adapters.formats.order_schema import COLUMNS
 from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_order, make_orders
-
-pytestmark = pytest.mark.usefixtures("splitter")
-
-
-def format_cells(order):
-    return [format_cell(values[0]) for values in encode_orders([order], COLUMNS).values()]
-
-
-def format_csv(orders, **cells):
-    """`cells` maps a column to the text of all its cells, or to a function of the original text."""
-    rows = [dict(zip(COLUMNS, format_cells(order), strict=True)) for order in orders]
-    for row in rows:
-        row.update({name: cell(row[name]) if callable(cell) else cell for name, cell in cells.items()})
-    return "".join(",".join(row) + "\n" for row in [COLUMNS, *(row.values() for row in rows)])
+from tests.support.order_files import format_cells, format_csv
 
 
 @pytest.mark.parametrize("offset", [2 * HOUR, -8 * HOUR, HOUR // 2])
@@ -99,8 +85,8 @@ def test_read_orders_rejects_zero_as_only_evidence_of_fill(write_file, order_typ
 
 def test_read_orders_accepts_zero_with_status_or_in_file_of_block_counts(write_file):
     orders = [
-        make_order(fill_time=0, fill_blocks=0, status=each)
-        for each in (OrderStatus.EXPIRED, OrderStatus.FILLED)
+        make_order(fill_time=0, fill_blocks=0, status=status)
+        for status in (OrderStatus.EXPIRED, OrderStatus.FILLED)
     ]
     orders += [make_order(faded=True, order_type="Dutch_V3", fill_blocks=count) for count in (-1, 0)]
 
@@ -159,7 +145,7 @@ def test_read_orders_accepts_dropped_trailing_zeros_among_exact_times(write_file
 
 def test_read_orders_accepts_dropped_trailing_zeros_in_last_batch_of_one_row(write_file, monkeypatch):
     orders = [make_order(deadline=1785801500, fill_time=time) for time in [1785801471] * 3 + [1785801470]]
-    monkeypatch.setattr("fadebreaker.adapters.formats.delimited._BLOCK_LENGTH", 1)
+    monkeypatch.setattr("fadebreaker.adapters.formats.delimited._BATCH_ROW_COUNT", 1)
 
     assert read_orders(write_file(format_csv(orders).replace("1785801470", "1.78580147E9"))) == orders
 

@@ -1,14 +1,11 @@
 import csv
 import gzip
-import io
 from datetime import UTC, datetime
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fadebreaker.adapters.formats import delimited
 from fadebreaker.adapters.formats.fillers_file import read_fillers, write_fillers
 from fadebreaker.adapters.formats.order_files import write_orders
 from fadebreaker.adapters.formats.output_files import open_atomic_writer
@@ -139,54 +136,7 @@ def test_writers_escape_formulas_and_readers_restore_them(tmp_path):
         assert not any(row[0][0] in "=+-@" for row in csv.reader((tmp_path / name).read_text().splitlines()))
 
 
-CELL_VARIANTS = ["", " ", "x", " x ", "x,y", "\r", "\n", "\r\n", "key", "'=x", '"a\nb"', "\ufeffx"]
-CELL_VARIANTS += [
-    '"x"',
-    '""',
-    '"key"',
-    '"x,y"',
-    '"x""y"',
-    '"x"y',
-    ' "x"',
-    'x"',
-    '"',
-    '"\'=x"',
-    " '=x",
-    "é",
-    "\0",
-    "NULL",
-]
-
-
-@settings(max_examples=1000)
-@given(
-    st.lists(st.tuples(*[st.just("x") | st.sampled_from(CELL_VARIANTS)] * 3), max_size=4),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-    st.sampled_from([1, 7, 1000]),
-    st.booleans(),
-)
-def test_delimited_table_returns_same_rows_with_and_without_splitting(rows, newline, block_length, is_large):
-    text = "".join(",".join(row) + newline for row in [("a", "key", "b"), *rows])
-
-    def read_rows():
-        table = delimited.DelimitedTable("file", io.StringIO(text, newline=""), ["key"], is_large=is_large)
-        try:
-            return [
-                (line_number, [cells[index].strip() for cells in columns.values()])
-                for columns, line_numbers in table.read_batches(["a", "key", "b"])
-                for index, line_number in enumerate(line_numbers)
-            ]
-        except InvalidInputError as error:
-            return str(error)
-
-    with patch.multiple(delimited, _BLOCK_LENGTH=block_length, _LARGE_BLOCK_LENGTH=block_length):
-        actual = read_rows()
-    with patch.object(delimited.DelimitedTable, "_split_block", return_value=None):
-        assert actual == read_rows()
-
-
-@pytest.mark.usefixtures("splitter")
-def test_read_orders_names_line_of_error_after_many_blocks(write_file):
+def test_read_orders_names_line_of_error_after_many_batches(write_file):
     rows = [*ROWS * 2000, ROWS[0].replace("q1", '"q\n1"'), *ROWS * 2000, ROWS[0].replace(ACME, "0x12")]
 
     with pytest.raises(InvalidInputError, match="line 8004: column rfqFiller"):
@@ -228,11 +178,8 @@ def test_read_orders_rejects_invalid_optional_cell_without_showing_credentials(w
         read_orders(write_file(f"{HEADER},{column}\n{ROWS[1]},{cell}\n"))
 
 
-@pytest.mark.usefixtures("splitter")
 @pytest.mark.parametrize("later_time", [str(NOW * 1000), f'"{NOW}"', f"{NOW}.0", f" {NOW} "])
-def test_read_orders_reads_times_whose_form_changes_between_blocks(write_file, monkeypatch, later_time):
-    for name in ("_BLOCK_LENGTH", "_LARGE_BLOCK_LENGTH"):
-        monkeypatch.setattr(delimited, name, 300)
+def test_read_orders_reads_times_whose_form_changes_between_rows(write_file, later_time):
     times = [NOW] * 10 + [later_time] * 10 + [NOW] * 10
     rows = [
         f"{ACME},q{index},Dutch_V3,{time},{NOW + 60},,{time if index % 2 else ''},1"

@@ -7,26 +7,32 @@ from unicodedata import normalize
 
 from fadebreaker.common.timestamps import parse_timestamp
 from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, OrderStatus
-from fadebreaker.domain.orders.validation import ADDRESS_PATTERN
 
 MAX_CELL_LENGTH = 256
 MAX_FILLER_BYTES = 2048  # DynamoDB's limit on a key
 UNKNOWN_FILL_BLOCK = -1
 ZERO_ADDRESS = "0x" + "0" * 40
-ZERO_HASH = "0x" + "0" * 64
+_ZERO_HASH = "0x" + "0" * 64
 
 _NULL_WORDS = ("null", "nil", "none", "undefined", "nan", "nat", "na", "n/a", "blank", "empty", "missing")
-NULL_SPELLINGS = frozenset(
+_NULL_SPELLINGS = frozenset(
     {"-", "\\n", "\\\\n", "\\\\\\\\n", '""', "''", "#n/a", "#null!", "__hive_default_partition__"}
     | {template.format(word) for word in _NULL_WORDS for template in ("{}", "<{}>", "({})", "[{}]")}
 )
 # The defaults that exporters write for a missing address, hash or filler id.
-_ZERO_VALUES = frozenset({"0", "0.0", "0x", "0x0", "false", ZERO_ADDRESS, ZERO_HASH})
+_ZERO = re.compile(r"0(?:[.,]0+)?|0x0*|false", re.IGNORECASE)
+_ZERO_TIME = re.compile(r"0(?:[.,]0+)?")
+# Hex digits follow 0x, PostgreSQL's \x or nothing. An event log pads an address to 32 bytes.
+_HEX_PREFIXES = ("0x", "0X", "\\x", "\\X", "")
+_ADDRESS = re.compile(r"(?:[0\\]x)?(?:0{24})?([0-9a-f]{40})")
+_TOKEN_SYMBOL = re.compile(r"(?!0x\w{7}|0x.*[.\u2026]|\d[.,]\d+e\+).{1,20}")
+_HASH_ERROR = "is not an order hash (0x and 64 hex digits)"
+_ADDRESS_ERROR = "is not an address (0x and 40 hex digits)"
 _DATE = re.compile(r"\d{4}[-/W]|\d{8}[T ]", re.IGNORECASE)
 _TIME_OF_DAY = re.compile(r"[T ]\d", re.IGNORECASE)
 _TIME_WITH_SECONDS = re.compile(r"[T ](\d\d?:\d\d:\d\d|\d{6})", re.IGNORECASE)
-# Exactly three zeros could be a thousands group, as in "1.000".
-_INTEGER = re.compile(r"([-+]?\d{1,18})(?:[.,](?:0{1,2}|0{4,}))?", re.ASCII)
+# A comma before exactly three zeros could separate thousands, as in "1,000".
+_INTEGER = re.compile(r"([-+]?\d{1,18})(?:\.0+|,0{1,2}|,0{4,})?", re.ASCII)
 _GROUPED_INTEGER = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(?:\1\d{3}){1,4}", re.ASCII)
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[Ee]\+\d+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -65,7 +71,7 @@ def parse_text(cell: str, max_length: int = MAX_CELL_LENGTH) -> str:
         raise ValueError(f"is longer than {max_length} characters")
     if not text.isascii() and _SURROGATE.search(text):
         raise ValueError("is not valid Unicode")
-    return "" if text.lower() in NULL_SPELLINGS else text
+    return "" if text.lower() in _NULL_SPELLINGS else text
 
 
 def parse_quote_id(cell: str) -> str:
@@ -79,23 +85,45 @@ def parse_filler_id(cell: str) -> str:
     filler_id = normalize("NFC", parse_text(cell, MAX_FILLER_BYTES))
     if len(filler_id.encode()) > MAX_FILLER_BYTES:
         raise ValueError(f"is longer than {MAX_FILLER_BYTES} bytes")
-    return "" if filler_id.lower() in _ZERO_VALUES else filler_id
+    return "" if _ZERO.fullmatch(filler_id) else filler_id
+
+
+def parse_order_hash(cell: str) -> str:
+    """Return 0x and 64 lower-case digits, or "". A second notation would split one order into two."""
+    text = cell.strip()
+    if len(text) >= 64 and text[:-64] in _HEX_PREFIXES:
+        try:
+            order_hash = "0x" + bytes.fromhex(text[-64:]).hex()
+        except ValueError:
+            raise ValueError(_HASH_ERROR) from None
+        if len(order_hash) == len(_ZERO_HASH):  # `fromhex` skips spaces
+            return "" if order_hash == _ZERO_HASH else order_hash
+    if text and parse_text(text) and not _ZERO.fullmatch(text):
+        raise ValueError(_HASH_ERROR)
+    return ""
+
+
+def _normalize_address(cell: str) -> str:
+    """Return an address as 0x and 40 lower-case digits, and any other text in lower case."""
+    text = parse_text(cell).lower()
+    return "0x" + match[1] if (match := _ADDRESS.fullmatch(text)) else text
 
 
 def parse_token(cell: str) -> str:
-    text = parse_text(cell).lower()
-    return "0x" + text[2:] if text.startswith("\\x") else text  # PostgreSQL's notation for binary values
+    """Accept a symbol, but not an address in an unknown notation, which no policy's token would match."""
+    if (text := _normalize_address(cell)) and not (_ADDRESS.fullmatch(text) or _TOKEN_SYMBOL.fullmatch(text)):
+        raise ValueError(_ADDRESS_ERROR)
+    return text
 
 
-def parse_hash(cell: str) -> str:
-    return "" if (text := parse_token(cell)) in _ZERO_VALUES else text
+def parse_actual_filler(cell: str) -> str:
+    return "" if _ZERO.fullmatch(text := _normalize_address(cell)) else text
 
 
 def parse_address(cell: str) -> str:
-    """Return the address in lower case, or "" for a blank or the zero address."""
-    text = parse_hash(cell)
-    if text and not ADDRESS_PATTERN.fullmatch(text):
-        raise ValueError("is not an address (0x and 40 hex digits)")
+    """Return "" for a blank or the zero address."""
+    if (text := parse_actual_filler(cell)) and not _ADDRESS.fullmatch(text):
+        raise ValueError(_ADDRESS_ERROR)
     return text
 
 
@@ -133,11 +161,11 @@ def parse_fill_block(cell: str) -> int | None:
 
 
 def parse_optional_time(cell: str) -> int | None:
-    if len(cell) == 10 and cell.isdecimal() and cell[0] == "1":
+    if len(cell) == 10 and cell.isdecimal() and cell[0] == "1":  # epoch seconds
         return int(cell)
-    if not (text := parse_text(cell)):
+    if not (text := cell and parse_text(cell)):
         return None
-    if text in ("0", "0.0"):  # some exporters write 0 for an unknown time
+    if _ZERO_TIME.fullmatch(text):  # some exporters write 0 for an unknown time
         return 0
     timestamp = parse_timestamp(text)
     if _DATE.match(text) and not _TIME_WITH_SECONDS.search(text):

@@ -6,8 +6,9 @@ from typing import TextIO
 from unicodedata import normalize
 
 from fadebreaker.adapters.formats.cell_parsers import MAX_FILLER_BYTES, parse_address
-from fadebreaker.adapters.formats.delimited_writer import write_table
+from fadebreaker.adapters.formats.delimited import write_table
 from fadebreaker.adapters.formats.input_files import open_table
+from fadebreaker.adapters.formats.json_lines import JsonTable
 from fadebreaker.adapters.formats.order_schema import InvalidCellError
 from fadebreaker.adapters.formats.staging import stage_files
 from fadebreaker.adapters.formats.table import Table, format_missing_columns
@@ -49,7 +50,8 @@ def read_fillers(path: Path) -> dict[str, str]:
 
 def _parse_rows(table: Table) -> Iterator[tuple[int, str, str]]:
     indexes = table.find_column_indexes(_COLUMNS)
-    if table.has_fixed_header and (missing_names := [name for name in _COLUMNS if name not in indexes]):
+    missing_names = [name for name in _COLUMNS if name not in indexes]
+    if missing_names and not isinstance(table, JsonTable):
         raise table.create_error(format_missing_columns(missing_names))
     for columns, row_numbers in table.read_batches(_COLUMNS):
         for index, row_number in enumerate(row_numbers):

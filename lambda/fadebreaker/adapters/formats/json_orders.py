@@ -6,13 +6,11 @@ from itertools import batched
 import msgspec
 
 from fadebreaker.adapters.formats.cell_parsers import format_cell, normalize_name
-from fadebreaker.adapters.formats.column_aliases import (
-    COLUMNS_BY_KEY,
-    find_intended_column,
-    find_intended_outcome_key,
-)
+from fadebreaker.adapters.formats.json_lines import iterate_nested_names
+from fadebreaker.adapters.formats.order_header import find_intended_column, find_intended_outcome_key
 from fadebreaker.adapters.formats.order_schema import (
     ALL_COLUMNS,
+    COLUMNS_BY_KEY,
     IDENTITY_COLUMNS,
     POSTED_ORDER_COLUMNS,
     decode_orders,
@@ -85,9 +83,9 @@ def parse_message(body: str) -> Order:
     present_keys = set(map(normalize_name, non_null_keys))
     if order.is_filled:  # no status changes the classification of a fill
         present_keys.add("orderstatus")
-    _reject_misnamed_keys(non_null_keys, present_keys, find_intended_column)
-    if reason := find_order_error(order) or (has_only_zero_block_count(order) and AMBIGUOUS_BLOCK_COUNT):
-        raise InvalidInputError(f"message field{reason.removeprefix('column')}")
+    _reject_misnamed_keys([*non_null_keys, *iterate_nested_names(fields)], present_keys, find_intended_column)
+    if order_error := find_order_error(order) or (has_only_zero_block_count(order) and AMBIGUOUS_BLOCK_COUNT):
+        raise InvalidInputError(order_error.format_message("message field"))
     return order
 
 
@@ -137,7 +135,3 @@ def pack_messages(bodies: Iterable[str], max_order_count: int) -> Iterator[str]:
     for batch in batched(bodies, max_order_count, strict=False):
         array = f"[{','.join(batch)}]"
         yield from [array] if len(batch) > 1 and len(array) <= MAX_MESSAGE_CHARACTERS else batch
-
-
-def format_message(order: Order) -> str:
-    return next(format_messages([order]))

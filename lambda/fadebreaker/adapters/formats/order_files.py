@@ -5,7 +5,7 @@ from itertools import batched
 from pathlib import Path
 from typing import Any, TextIO
 
-from fadebreaker.adapters.formats import delimited_writer
+from fadebreaker.adapters.formats import delimited
 from fadebreaker.adapters.formats.order_schema import COLUMNS, encode_orders
 from fadebreaker.adapters.formats.output_files import open_atomic_binary_writer, open_atomic_writer
 from fadebreaker.domain.orders.order import Order
@@ -26,7 +26,7 @@ def write_order_file(path: Path, orders: Iterable[Order], columns: Sequence[str]
 
 
 def write_orders(file: TextIO, orders: Iterable[Order], columns: Sequence[str] = COLUMNS) -> None:
-    delimited_writer.write_table(file, columns, _encode_batches(orders, columns))
+    delimited.write_table(file, columns, _encode_batches(orders, columns))
 
 
 def _encode_batches(orders: Iterable[Order], columns: Sequence[str]) -> Iterator[dict[str, list[Any]]]:

@@ -7,13 +7,8 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from fadebreaker.adapters.formats import bulk_parsers, cell_parsers
-from fadebreaker.adapters.formats.bulk_parsers import (
-    BulkParser,
-    cache_parser,
-)
-from fadebreaker.adapters.formats.cell_parsers import normalize_name, parse_status
-from fadebreaker.adapters.formats.columns import DictionaryColumn
+from fadebreaker.adapters.formats import cell_parsers
+from fadebreaker.adapters.formats.cell_parsers import normalize_name
 from fadebreaker.common.redaction import escape_control_characters, redact_urls
 from fadebreaker.common.timestamps import RoundedTimestampError
 from fadebreaker.domain.orders.order import Order
@@ -22,6 +17,7 @@ type Columns = Mapping[str, Sequence[str]]
 type RowErrors = list[tuple[int, InvalidCellError]]
 
 _MAX_SHOWN_LENGTH = 70
+_MAX_CACHE_SIZE = 65_536
 _MAX_SHARED_TIME_COUNT = 170_000  # about two days of seconds
 _SPREADSHEET_ROUNDING = re.compile(r"\d[.,]\d{1,6}E\+\d+")
 
@@ -29,40 +25,51 @@ _SPREADSHEET_ROUNDING = re.compile(r"\d[.,]\d{1,6}E\+\d+")
 class _Column(NamedTuple):
     field: str
     parse_cell: Callable[[str], Any]
-    parse_bulk: BulkParser | None = None
 
 
-_REQUIRED_TIME = (cell_parsers.parse_required_time, bulk_parsers.parse_required_times)
-_OPTIONAL_TIME = (cell_parsers.parse_optional_time, bulk_parsers.parse_optional_times)
-_parse_token = cache_parser(cell_parsers.parse_token)
-_parse_integer = cache_parser(cell_parsers.parse_integer)
+class _CachedParser(dict[str, Any]):
+    """Parses each distinct cell once, so that equal values share one object."""
+
+    def __init__(self, parse_cell: Callable[[str], Any]) -> None:
+        self._parse_cell = parse_cell
+
+    def __missing__(self, cell: str) -> Any:
+        value = self._parse_cell(cell)
+        if len(self) >= _MAX_CACHE_SIZE:
+            self.clear()
+        if len(cell) <= cell_parsers.MAX_FILLER_BYTES:  # `lru_cache` would also retain long, padded cells
+            self[cell] = value
+        return value
+
+
+def _cache_parser(parse_cell: Callable[[str], Any]) -> Callable[[str], Any]:
+    return _CachedParser(parse_cell).__getitem__
+
 
 _SCHEMA = frozendict(
-    quoteId=_Column("quote_id", cell_parsers.parse_quote_id, bulk_parsers.parse_quote_ids),
-    orderHash=_Column("order_hash", cell_parsers.parse_hash, bulk_parsers.parse_hashes),
-    rfqFiller=_Column("address", cache_parser(cell_parsers.parse_address)),
-    orderType=_Column("order_type", cache_parser(cell_parsers.parse_order_type)),
-    postTimestamp=_Column("posted_at", *_REQUIRED_TIME),
-    deadline=_Column("deadline", *_REQUIRED_TIME),
-    chainId=_Column("chain_id", _parse_integer),
-    tokenIn=_Column("token_in", _parse_token),
-    tokenOut=_Column("token_out", _parse_token),
-    decayStartTime=_Column("decay_start", *_OPTIONAL_TIME),
-    fillTimestamp=_Column("fill_time", *_OPTIONAL_TIME),
-    fillTimeBlocks=_Column("fill_blocks", _parse_integer),
-    actualFiller=_Column("actual_filler", cache_parser(cell_parsers.parse_hash)),
-    orderStatus=_Column("status", cache_parser(parse_status)),
-    fillerId=_Column("filler_id", cache_parser(cell_parsers.parse_filler_id)),
-    decayStartBlock=_Column(
-        "decay_start_block", cell_parsers.parse_block_number, bulk_parsers.parse_block_numbers
-    ),
-    fillBlock=_Column("fill_block", cell_parsers.parse_fill_block, bulk_parsers.parse_block_numbers),
+    quoteId=_Column("quote_id", cell_parsers.parse_quote_id),
+    orderHash=_Column("order_hash", cell_parsers.parse_order_hash),
+    rfqFiller=_Column("address", _cache_parser(cell_parsers.parse_address)),
+    orderType=_Column("order_type", _cache_parser(cell_parsers.parse_order_type)),
+    postTimestamp=_Column("posted_at", cell_parsers.parse_required_time),
+    deadline=_Column("deadline", cell_parsers.parse_required_time),
+    chainId=_Column("chain_id", _cache_parser(cell_parsers.parse_integer)),
+    tokenIn=_Column("token_in", _cache_parser(cell_parsers.parse_token)),
+    tokenOut=_Column("token_out", _cache_parser(cell_parsers.parse_token)),
+    decayStartTime=_Column("decay_start", cell_parsers.parse_optional_time),
+    fillTimestamp=_Column("fill_time", cell_parsers.parse_optional_time),
+    fillTimeBlocks=_Column("fill_blocks", _cache_parser(cell_parsers.parse_integer)),
+    actualFiller=_Column("actual_filler", _cache_parser(cell_parsers.parse_actual_filler)),
+    orderStatus=_Column("status", _cache_parser(cell_parsers.parse_status)),
+    fillerId=_Column("filler_id", _cache_parser(cell_parsers.parse_filler_id)),
+    decayStartBlock=_Column("decay_start_block", cell_parsers.parse_block_number),
+    fillBlock=_Column("fill_block", cell_parsers.parse_fill_block),
 )
 ALL_COLUMNS = tuple(_SCHEMA)
+COLUMNS_BY_KEY = frozendict({normalize_name(name): name for name in ALL_COLUMNS})
 POSTED_ORDER_COLUMNS = ("fillerId", "decayStartBlock", "fillBlock")
 COLUMNS = tuple(name for name in ALL_COLUMNS if name not in POSTED_ORDER_COLUMNS)  # those that Redshift has
 IDENTITY_COLUMNS = ("rfqFiller", "quoteId", "orderType", "postTimestamp", "deadline")
-ID_COLUMNS = ("quoteId", "orderHash")  # their values do not repeat
 TIME_COLUMNS = ("postTimestamp", "deadline", "decayStartTime", "fillTimestamp")
 INTEGER_COLUMNS = ("chainId", "fillTimeBlocks", "decayStartBlock", "fillBlock")
 HEX_COLUMNS = ("orderHash", "rfqFiller", "tokenIn", "tokenOut", "actualFiller")
@@ -133,14 +140,7 @@ def decode_orders(
 def _decode_column(
     name: str, cells: Sequence[str], batches: Sequence[Columns], errors: dict[int, InvalidCellError]
 ) -> Sequence[Any]:
-    _, parse_cell, parse_bulk = _SCHEMA[name]
-    if isinstance(cells, DictionaryColumn):
-        with suppress(ValueError):  # the loop below finds the rows
-            return cells.expand_values(
-                (parse_bulk and parse_bulk(cells.values)) or list(map(parse_cell, cells.values))
-            )
-    elif parse_bulk and (bulk_values := parse_bulk(cells)):
-        return bulk_values
+    parse_cell = _SCHEMA[name].parse_cell
     values: list[Any] = []
     remaining_cells = iter(cells)
     has_exact_times = None
@@ -179,7 +179,7 @@ class OrderParser:
         self._indexes = find_column_indexes(header, ALL_COLUMNS)
         self._shared_times: dict[Any, Any] = {}
 
-    def parse(self, rows: Sequence[Sequence[str]]) -> tuple[list[Order], RowErrors]:
+    def parse_rows(self, rows: Sequence[Sequence[str]]) -> tuple[list[Order], RowErrors]:
         """Return what `decode_orders` does. Each row has a cell for every name in the header."""
         if not rows:
             return [], []

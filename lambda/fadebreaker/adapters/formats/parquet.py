@@ -1,5 +1,7 @@
 """Reads and writes Parquet. Importing pyarrow takes 0.1 s, so import this module lazily."""
 
+import os
+import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +12,7 @@ import pyarrow.parquet as pq
 lazy import pyarrow.compute as pc
 
 from fadebreaker.adapters.formats.cell_parsers import MAX_FILLER_BYTES, format_cell
-from fadebreaker.adapters.formats.columns import DictionaryColumn, IntegerColumn
-from fadebreaker.adapters.formats.order_schema import HEX_COLUMNS, ID_COLUMNS, INTEGER_COLUMNS, TIME_COLUMNS
+from fadebreaker.adapters.formats.order_schema import HEX_COLUMNS, INTEGER_COLUMNS, TIME_COLUMNS
 from fadebreaker.adapters.formats.table import ColumnBatch, Table
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.redaction import escape_control_characters
@@ -28,8 +29,9 @@ _READ_BUFFER_BYTES = 2**20
 _MAX_METADATA_BYTES = 16 * 2**20
 _UNITS_PER_SECOND = frozendict(s=1, ms=10**3, us=10**6, ns=10**9)
 _BINARY_HEX_LENGTHS = (20, 32)  # an address and a hash
-_DICTIONARY_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.int32(), pa.int64(), pa.float64())
 _MAX_EXACT_FLOAT32 = 2**24
+_DICTIONARY_ENCODINGS = frozenset({"PLAIN_DICTIONARY", "RLE_DICTIONARY"})
+_FOOTER_SIGNATURE_BYTES = 28  # follows the metadata of an encrypted file whose footer is plain text
 
 
 @contextmanager
@@ -55,10 +57,23 @@ def _open_file(path: Path, **options: Any) -> Any:
     )
 
 
+def _read_metadata(name: str, path: Path) -> Any:
+    """Reject an encrypted file: pyarrow aborts the process on the metadata of an encrypted column."""
+    with path.open("rb") as stream:
+        stream.seek(-8, os.SEEK_END)
+        footer_length, magic = struct.unpack("<I4s", stream.read())
+    if magic != b"PARE":
+        with _open_file(path) as file:
+            if footer_length - file.metadata.serialized_size < _FOOTER_SIGNATURE_BYTES:
+                return file.metadata
+    raise InvalidInputError(f"{name}: uses Parquet encryption; export it again without encryption")
+
+
 def measure_file(name: str, path: Path) -> tuple[int, int]:
     """Return the row count and the decompressed byte count that the file's metadata declares."""
-    with _translate_errors(name), _open_file(path) as file:
-        row_groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    with _translate_errors(name):
+        metadata = _read_metadata(name, path)
+        row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         byte_count = sum(
             max(0, row_group.column(index).total_uncompressed_size)
             for row_group in row_groups
@@ -76,6 +91,7 @@ class ParquetTable(Table):
         with _translate_errors(name), _open_file(path) as file:
             self._metadata, self._schema = file.metadata, file.schema_arrow
             self.header = self._schema.names
+            self.nested_names = dict.fromkeys(column.path for column in file.schema if "." in column.path)
         self.check_column_count()
 
     @override
@@ -124,7 +140,7 @@ class ParquetTable(Table):
             if chunk.total_uncompressed_size < _MAX_ORDINARY_COMPRESSION_RATIO * chunk.total_compressed_size:
                 return int(min(chunk.total_uncompressed_size, _ORDINARY_DELTA_LENGTH))
             return int(chunk.total_uncompressed_size)
-        if chunk.physical_type != "BYTE_ARRAY" or not any("DICTIONARY" in each for each in chunk.encodings):
+        if chunk.physical_type != "BYTE_ARRAY" or not _DICTIONARY_ENCODINGS.intersection(chunk.encodings):
             return 0
         if chunk.total_uncompressed_size <= _SMALL_CHUNK_BYTES:
             return int(chunk.total_uncompressed_size)
@@ -143,13 +159,7 @@ class ParquetTable(Table):
         if invalid_value := _find_invalid_value(array):
             index, reason = invalid_value
             raise self.create_error(f"column {name}: {reason}", first_row_number + index)
-        is_hex = name in HEX_COLUMNS
-        if name in ID_COLUMNS or array.type not in _DICTIONARY_TYPES:
-            return _format_values(array, is_hex=is_hex)
-        encoded = array.dictionary_encode(null_encoding="encode")
-        return DictionaryColumn(
-            _format_values(encoded.dictionary, is_hex=is_hex), encoded.indices.to_pylist()
-        )
+        return _format_values(array, is_hex=name in HEX_COLUMNS)
 
 
 def _is_text(data_type: Any) -> bool:
@@ -185,9 +195,7 @@ def _convert_to_seconds(timestamps: Any) -> Any:
 def _format_values(array: Any, *, is_hex: bool) -> Sequence[str]:
     if pa.types.is_timestamp(array.type):
         array = _convert_to_seconds(array)
-    if pa.types.is_integer(array.type):
-        return IntegerColumn(array.to_pylist())
-    if _is_text(array.type) or pa.types.is_date(array.type):
+    if _is_text(array.type) or pa.types.is_integer(array.type) or pa.types.is_date(array.type):
         return list(array.cast(pa.string()).fill_null("").to_pylist())
     if _is_binary(array.type):
         return [_format_binary(value or b"", is_hex=is_hex) for value in array.to_pylist()]

@@ -11,7 +11,7 @@ lazy from tempfile import TemporaryDirectory
 lazy from boto3 import Session
 
 from fadebreaker.adapters.formats.input_files import InputFile, check_byte_count, select_nonempty_files
-from fadebreaker.adapters.formats.input_paths import S3_SCHEME, STANDARD_INPUT, InputPath
+from fadebreaker.adapters.formats.input_paths import S3_SCHEME, STANDARD_INPUT, InputPath, parse_partitions
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.redaction import escape_control_characters
 lazy from fadebreaker.adapters.formats.s3_objects import download_objects
@@ -37,7 +37,9 @@ def stage_files(
                 elif path == STANDARD_INPUT:
                     files.append(_copy_stream(name, _get_standard_input(), exit_stack))
                 elif Path(path).is_file():
-                    files.append(InputFile(name, Path(path)))
+                    # A partition directory can be a symbolic link, or contain the working directory.
+                    partitions = parse_partitions(str(Path(path).resolve())) | parse_partitions(path)
+                    files.append(InputFile(name, Path(path), partitions))
                 else:
                     with Path(path).open("rb") as stream:
                         files.append(_copy_stream(name, stream, exit_stack))

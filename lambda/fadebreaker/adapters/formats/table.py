@@ -21,11 +21,11 @@ class Table(ABC):
     """An open file whose cells are read as text."""
 
     row_label = "line"
-    has_fixed_header = True  # otherwise `header` grows while batches are read
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.header: list[str] = []
+        self.nested_names: dict[str, None] = {}  # paths into structured values, such as "result.status"
         self.header_row_number: int | None = None
 
     @abstractmethod

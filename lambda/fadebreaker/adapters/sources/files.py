@@ -1,20 +1,21 @@
 """Reads order files, in any format and from any location, as one input."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 
 from fadebreaker.adapters.formats.cell_parsers import normalize_name
-from fadebreaker.adapters.formats.column_aliases import COLUMNS_BY_KEY
 from fadebreaker.adapters.formats.input_files import open_table
 from fadebreaker.adapters.formats.input_paths import InputPath
+from fadebreaker.adapters.formats.json_lines import JsonTable
 from fadebreaker.adapters.formats.order_header import (
     REQUIRED_COLUMNS,
     SparseHeaderValidator,
-    find_header_error,
-    parse_partitions,
+    find_misnamed_column,
+    find_misnamed_outcome_key,
+    find_missing_columns,
 )
-from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS, Columns, decode_orders
+from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS, COLUMNS_BY_KEY, Columns, decode_orders
 from fadebreaker.adapters.formats.staging import SessionFactory, stage_files
 from fadebreaker.adapters.formats.table import Table
 from fadebreaker.common.errors import InvalidInputError
@@ -37,7 +38,7 @@ class _OrderBatches:
         reader = _InputReader()
         for file in self._files:
             with open_table(file, REQUIRED_COLUMNS) as table:
-                yield from reader.read_table(table)
+                yield from reader.read_table(table, file.partitions)
         reader.validate_input()
 
 
@@ -63,42 +64,55 @@ class _InputReader:
         self._block_counts = BlockCountValidator()
         self._block_count_error: InvalidInputError | None = None
         self._sparse_header = SparseHeaderValidator()
-        self._first_sparse_table: Table | None = None
 
-    def read_table(self, table: Table) -> Iterator[list[Order]]:
-        partitions = parse_partitions(table.name)
-        if table.has_fixed_header and (reason := find_header_error([*table.header, *partitions])):
+    def read_table(self, table: Table, partitions: Mapping[str, str]) -> Iterator[list[Order]]:
+        if not isinstance(table, JsonTable):
+            names = [*table.header, *partitions, *table.nested_names]
+            if reason := find_missing_columns(set(map(normalize_name, names))) or find_misnamed_column(names):
+                raise table.create_error(reason)
+            yield from self._decode_batches(table, partitions)
+            return
+        for orders in self._decode_batches(table, partitions):
+            self._sparse_header.add_batch(orders)
+            yield orders
+        names = [*table.header, *partitions]
+        if reason := find_misnamed_outcome_key(table.sibling_keys) or find_misnamed_column(
+            [*names, *table.nested_names]
+        ):
             raise table.create_error(reason)
+        self._sparse_header.finish_file(table, names)
+
+    def _decode_batches(self, table: Table, partitions: Mapping[str, str]) -> Iterator[list[Order]]:
         time_columns = TimeColumnValidator()
         previous_columns: Columns = {}
         for columns, row_numbers in table.read_batches(ALL_COLUMNS):
+            keys = set(map(normalize_name, table.header))
             partition_columns = {
                 COLUMNS_BY_KEY[key]: [value] * len(row_numbers)
                 for name, value in partitions.items()
-                if (key := normalize_name(name)) in COLUMNS_BY_KEY
-                and key not in map(normalize_name, table.header)
+                if (key := normalize_name(name)) in COLUMNS_BY_KEY and key not in keys
             }
             orders, errors = decode_orders(
                 {**columns, **partition_columns}, previous_columns=previous_columns
             )
             previous_columns = columns
             for index, error in errors:
+                if error.column not in partition_columns and (
+                    reason := find_missing_columns(keys, [error.column])
+                ):
+                    raise table.create_error(reason)
                 raise table.create_error(error, row_numbers[index])
             if any(map(find_order_error, orders)):
                 index = next(index for index, order in enumerate(orders) if find_order_error(order))
                 raise table.create_error(find_order_error(orders[index]), row_numbers[index])
             if (zero_index := self._block_counts.add_batch(orders)) is not None:
                 self._block_count_error = table.create_error(AMBIGUOUS_BLOCK_COUNT, row_numbers[zero_index])
-            if not table.has_fixed_header:
-                self._sparse_header.add_batch([*table.header, *partitions], orders)
-                self._first_sparse_table = self._first_sparse_table or table
             time_columns.add_batch(orders)
             yield orders
         if reason := time_columns.find_error():
             raise table.create_error(reason)
 
     def validate_input(self) -> None:
-        if self._first_sparse_table and (reason := self._sparse_header.find_error()):
-            raise self._first_sparse_table.create_error(reason)
+        self._sparse_header.validate_input()
         if self._block_count_error and self._block_counts.are_fills_timestamped:
             raise self._block_count_error

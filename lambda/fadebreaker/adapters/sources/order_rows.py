@@ -30,7 +30,7 @@ class RowParser:
 
     def parse_rows(self, rows: Rows) -> tuple[list[Order | None], dict[int, str]]:
         """Return each row's order, and a description of each invalid row by its index."""
-        valid_orders, errors = self._parser.parse(rows)
+        valid_orders, errors = self._parser.parse_rows(rows)
         orders: list[Order | None] = [*valid_orders]
         problems = {}
         for index, error in errors:
@@ -47,7 +47,7 @@ class RowParser:
         row["orderStatus"] = OrderStatus.FILLED
         fallbacks: dict[str, list[str]] = {}
         while True:
-            orders, errors = self._parser.parse([list(row.values())])
+            orders, errors = self._parser.parse_rows([list(row.values())])
             if orders:
                 return replace(orders[0], is_unreadable=True)
             column = errors[0][1].column

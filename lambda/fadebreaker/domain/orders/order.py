@@ -99,39 +99,43 @@ _get_posted_fields = attrgetter(*_POSTED_FIELDS)
 
 
 def deduplicate_orders(orders: Sequence[Order]) -> list[Order]:
-    """One row per order, whatever the order of arrival.
+    """Return one row per order, whatever the order of arrival.
 
-    Rows are the same order when their quote ids match, unless both have a hash and these differ.
+    An order is its hash. A row without one belongs to each order with its quote id, in any letter case.
     """
-    if len({order.quote_id for order in orders}) == len(orders):
+    hashes = [order.order_hash for order in orders if order.order_hash]
+    if len(set(hashes)) == len(hashes) and (
+        len(hashes) == len(orders) or len({order.quote_id.lower() for order in orders}) == len(orders)
+    ):
         return list(orders)
-    merged: list[Order] = []
-    first_rows: dict[str, Order] = {}
-    duplicate_rows: defaultdict[str, list[Order]] = defaultdict(list)
+    merged_orders: list[Order] = []
+    rows_by_hash: defaultdict[str, list[Order]] = defaultdict(list)
+    rows_by_quote_id: defaultdict[str, list[Order]] = defaultdict(list)
     for order in orders:
-        if not order.quote_id:
-            merged.append(order)
-        elif order.quote_id in first_rows:
-            duplicate_rows[order.quote_id].append(order)
+        if order.order_hash:
+            rows_by_hash[order.order_hash].append(order)
+        elif order.quote_id:
+            rows_by_quote_id[order.quote_id.lower()].append(order)
         else:
-            first_rows[order.quote_id] = order
-    for quote_id, rows in duplicate_rows.items():
-        if rows.count(first_rows[quote_id]) == len(rows):  # as when two exports overlap
-            merged.append(first_rows.pop(quote_id))
-            continue
-        by_hash: defaultdict[str, list[Order]] = defaultdict(list)
-        for row in (first_rows.pop(quote_id), *rows):
-            by_hash[row.order_hash].append(row)
-        rows_without_hash = [_merge_rows(by_hash.pop(""))] if "" in by_hash else []
-        merged += [
-            _merge_rows(hash_rows + rows_without_hash) for hash_rows in by_hash.values()
-        ] or rows_without_hash
-    merged += first_rows.values()
-    return merged
+            merged_orders.append(order)
+    unhashed_orders = {quote_id: _merge_rows(rows) for quote_id, rows in rows_by_quote_id.items()}
+    for rows in rows_by_hash.values():
+        if unhashed_orders:
+            for quote_id in {row.quote_id.lower() for row in rows} & unhashed_orders.keys():
+                rows.append(unhashed_orders[quote_id])
+                rows_by_quote_id.pop(quote_id, None)
+        merged_orders.append(_merge_rows(rows))
+    return merged_orders + [unhashed_orders[quote_id] for quote_id in rows_by_quote_id]
+
+
+def list_join_keys(orders: Sequence[Order]) -> list[str]:
+    """Return the ids by which `deduplicate_orders` can join the rows of one order."""
+    quote_ids = [order.quote_id.lower() for order in orders if order.quote_id]
+    return quote_ids + [order.order_hash for order in orders if order.order_hash]
 
 
 def _merge_rows(rows: list[Order]) -> Order:
-    if len(rows) == 1:
+    if rows.count(rows[0]) == len(rows):  # as when two exports overlap
         return rows[0]
     rows = sorted(rows, key=_get_merge_sort_key)
     # The outcome comes from the first row. Posted fields come from any row, preferring rows with a hash.
@@ -145,7 +149,11 @@ def _merge_rows(rows: list[Order]) -> Order:
             if (value := getattr(row, field))
         }
     return structs.replace(
-        rows[0], **posted_values, is_outcome_reported=any(row.is_outcome_reported for row in rows)
+        rows[0],
+        **posted_values,
+        # The row with the least outcome is the posted one, whose spelling the quoting service knows.
+        quote_id=next((row.quote_id for row in reversed(rows) if row.quote_id), ""),
+        is_outcome_reported=any(row.is_outcome_reported for row in rows),
     )
 
 

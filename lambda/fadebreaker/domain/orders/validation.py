@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import override
+
+from msgspec import Struct
 
 from fadebreaker.common.formatting import format_duration
 from fadebreaker.common.redaction import escape_control_characters, redact_urls
@@ -12,53 +15,77 @@ from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, Order, OrderStat
 
 # Above any clock skew or logging delay, and below the offset of any time zone.
 MAX_TIME_SKEW = 15 * MINUTE
-ADDRESS_PATTERN = re.compile(r"0x[0-9a-f]{40}")
+_ADDRESS = re.compile(r"0x[0-9a-f]{40}")
+_MAX_BLOCKS_PER_SECOND = 20  # above every chain's rate
 _MIN_DISTINCT_VALUES = 10
 _TIME_ZONE_HINT = "check the time zone: a time without an offset is read as UTC"
 _AMBIGUOUS_ZERO = "0 is ambiguous: leave it blank if the order was not filled, or give orderStatus"
-AMBIGUOUS_BLOCK_COUNT = f"column fillTimeBlocks: {_AMBIGUOUS_ZERO}"
 
 
-def find_order_error(order: Order) -> str | None:
-    """Return a message that names the invalid column, or None if the order is consistent."""
-    # Most orders are fills whose times need no allowance for skew, which takes twice as long to apply.
-    posted_at, deadline = order.posted_at, order.deadline
-    if (
-        posted_at <= (order.fill_time or -1) <= deadline
-        and posted_at <= (order.decay_start or deadline) <= deadline
-    ) or order.order_type not in SCORED_TYPES:
+class OrderError(Struct, frozen=True):
+    columns: tuple[str, ...]
+    reason: str
+
+    def format_message(self, noun: str) -> str:
+        """`noun` is the input's term for a column."""
+        return f"{noun}{'s' * (len(self.columns) > 1)} {' and '.join(self.columns)}: {self.reason}"
+
+    @override
+    def __str__(self) -> str:
+        return self.format_message("column")
+
+
+AMBIGUOUS_BLOCK_COUNT = OrderError(("fillTimeBlocks",), _AMBIGUOUS_ZERO)
+
+
+def find_order_error(order: Order) -> OrderError | None:
+    if order.order_type not in SCORED_TYPES:
         return None
     earliest, latest = order.posted_at - MAX_TIME_SKEW, order.deadline + MAX_TIME_SKEW
     if order.posted_at > latest:
         gap = format_duration(order.posted_at - order.deadline)
-        return f"columns postTimestamp and deadline: posted {gap} after the deadline; {_TIME_ZONE_HINT}"
-    if order.decay_start and not earliest <= order.decay_start <= latest and order.order_type == DUTCH_V2:
-        return _format_time_error("decayStartTime", order.decay_start, order)
-    if order.fill_time:
-        if earliest <= order.fill_time <= latest:
-            return None
-        return _format_time_error("fillTimestamp", order.fill_time, order)
+        return OrderError(
+            ("postTimestamp", "deadline"), f"posted {gap} after the deadline; {_TIME_ZONE_HINT}"
+        )
+    if order.order_type == DUTCH_V2:
+        if order.decay_start and not earliest <= order.decay_start <= latest:
+            return _create_time_error("decayStartTime", order.decay_start, order)
+    elif (order.blocks_after_decay_start or 0) > (latest - order.posted_at) * _MAX_BLOCKS_PER_SECOND:
+        return OrderError(
+            ("fillBlock" if order.fill_blocks is None else "fillTimeBlocks",),
+            f"{order.blocks_after_decay_start:,} blocks after the decay start is long after the deadline; "
+            "check for a negative number that was stored as unsigned",
+        )
+    if not order.fill_time:
+        return _find_ambiguous_fill(order)
+    if earliest <= order.fill_time <= latest:
+        return None
+    return _create_time_error("fillTimestamp", order.fill_time, order)
+
+
+def _find_ambiguous_fill(order: Order) -> OrderError | None:
     if order.fill_blocks or order.fill_block or order.status is OrderStatus.FILLED:
         return None
     if order.actual_filler:
-        if ADDRESS_PATTERN.fullmatch(order.actual_filler):
+        if _ADDRESS.fullmatch(order.actual_filler):
             return None
         shown_value = escape_control_characters(redact_urls(order.actual_filler)[:70])
-        return (
-            f"column actualFiller: '{shown_value}' is not an address, and no other column shows a fill; "
-            "leave it blank if the order was not filled"
+        return OrderError(
+            ("actualFiller",),
+            f"'{shown_value}' is not an address, and no other column shows a fill; "
+            "leave it blank if the order was not filled",
         )
     if order.fill_time == 0 and order.status is None:
-        return f"column fillTimestamp: {_AMBIGUOUS_ZERO}"
+        return OrderError(("fillTimestamp",), _AMBIGUOUS_ZERO)
     return None
 
 
-def _format_time_error(column: str, time: int, order: Order) -> str:
+def _create_time_error(column: str, time: int, order: Order) -> OrderError:
     if time > order.deadline:
-        return f"column {column}: {format_duration(time - order.deadline)} after deadline; {_TIME_ZONE_HINT}"
-    return (
-        f"column {column}: {format_duration(order.posted_at - time)} before postTimestamp; {_TIME_ZONE_HINT}"
-    )
+        offset = f"{format_duration(time - order.deadline)} after deadline"
+    else:
+        offset = f"{format_duration(order.posted_at - time)} before postTimestamp"
+    return OrderError((column,), f"{offset}; {_TIME_ZONE_HINT}")
 
 
 def has_only_zero_block_count(order: Order) -> bool:
