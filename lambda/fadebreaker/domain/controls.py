@@ -91,7 +91,11 @@ class FleetControls(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
             if not incident.dismissed and (incident.open or incident.end >= since)
         ]
 
+    def list_applied_incidents(self, policy: Policy, since: int) -> list[Incident]:
+        """The same for one policy. The enforced and the shadow policy share the stored incidents."""
+        return self.list_incidents(since) if policy.incident_detection else []
+
     def list_excuses(self, policy: Policy) -> list[Excuse]:
         """Return the operators' excuses, followed by the incidents that act as excuses under `policy`."""
-        incidents = self.list_incidents(0) if policy.incident_detection else []
+        incidents = self.list_applied_incidents(policy, 0)
         return [*self.excuses, *(incident.to_excuse() for incident in incidents)]

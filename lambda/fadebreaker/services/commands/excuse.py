@@ -14,6 +14,7 @@ from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.revocation import list_referenced_fades
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.domain.orders.order import compute_checksum
 from fadebreaker.services.commands.arguments import (
@@ -108,20 +109,21 @@ def manage_excuses(
     is_adding = bool(request.has_span_option or request.order)
     if is_adding + request.list + (request.withdraw is not None) > 1:
         raise InvalidInputError("excuse: give only one of a span, --order, --list and --withdraw")
+    fleet_record = context.store.get_fleet_record()
+    controls, policy = fleet_record.controls, context.get_policy(fleet_record)
     if is_adding:
-        return _add_excuse(request, context)
+        return _add_excuse(request, context, policy)
     if request.withdraw is not None:
-        return _withdraw_excuse(request, request.withdraw, context)
-    controls = context.store.get_fleet_record().controls
+        return _withdraw_excuse(request, request.withdraw, context, policy)
     return ExcuseListResponse(
-        now=context.clock(), excuses=_summarize_excuses(controls), incidents=list(controls.incidents)
+        now=context.clock(), excuses=_summarize_excuses(controls, policy), incidents=list(controls.incidents)
     )
 
 
-def _summarize_excuses(controls: FleetControls) -> list[ExcuseSummary]:
+def _summarize_excuses(controls: FleetControls, policy: Policy) -> list[ExcuseSummary]:
     return [
         *map(ExcuseSummary.from_excuse, controls.excuses),
-        *map(ExcuseSummary.from_incident, controls.list_incidents(since=0)),
+        *map(ExcuseSummary.from_incident, controls.list_applied_incidents(policy, since=0)),
     ]
 
 
@@ -190,16 +192,16 @@ def _match_fades(context: AppContext, excuse: Excuse) -> _FadeMatches | None:
     return matches
 
 
-def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedResponse:
+def _add_excuse(request: ExcuseRequest, context: AppContext, policy: Policy) -> ExcuseAddedResponse:
     now = context.clock()
     excuse = _parse_order_excuse(request, now) if request.order else _parse_span_excuse(request, context, now)
-    window_seconds = context.get_policy(context.store.get_fleet_record()).window_seconds
 
     def append_excuse(controls: FleetControls, event: AuditEvent) -> FleetControls:
         retained = [
             stored
             for stored in controls.excuses
-            if stored.end >= event.at - MAX_EXCUSE_SECONDS or stored.is_in_force(event.at - window_seconds)
+            if stored.end >= event.at - MAX_EXCUSE_SECONDS
+            or stored.is_in_force(event.at - policy.window_seconds)
         ]
         excuses = (*retained, replace(excuse, id=controls.version, reason=event.reason))
         advice = "withdraw some, or replace them with one span"
@@ -242,7 +244,7 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
     return ExcuseAddedResponse(
         now=now,
         id=controls.version,
-        excuses=_summarize_excuses(controls),
+        excuses=_summarize_excuses(controls, policy),
         incidents=list(controls.incidents),
         revoked=[
             RevocationChange(
@@ -260,7 +262,9 @@ def _add_excuse(request: ExcuseRequest, context: AppContext) -> ExcuseAddedRespo
     )
 
 
-def _withdraw_excuse(request: ExcuseRequest, excuse_id: int, context: AppContext) -> ExcuseWithdrawnResponse:
+def _withdraw_excuse(
+    request: ExcuseRequest, excuse_id: int, context: AppContext, policy: Policy
+) -> ExcuseWithdrawnResponse:
     def remove_excuse(controls: FleetControls, _: AuditEvent) -> FleetControls:
         new_controls = replace(
             controls,
@@ -278,7 +282,7 @@ def _withdraw_excuse(request: ExcuseRequest, excuse_id: int, context: AppContext
     return ExcuseWithdrawnResponse(
         now=now,
         withdrawn=excuse_id,
-        excuses=_summarize_excuses(controls),
+        excuses=_summarize_excuses(controls, policy),
         incidents=list(controls.incidents),
         is_preview=request.is_preview,
     )

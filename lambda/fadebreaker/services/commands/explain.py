@@ -162,7 +162,7 @@ def _explain_filler(
         faded_orders=[order for event in block for order in event.faded_orders],
         incidents=[
             incident
-            for incident in controls.list_incidents(time - policy.window_seconds)
+            for incident in controls.list_applied_incidents(policy, time - policy.window_seconds)
             if incident.start <= time
         ],
     )

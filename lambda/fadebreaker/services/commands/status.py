@@ -18,7 +18,7 @@ from fadebreaker.services.commands.fleet_view import FleetView, get_stored_decis
 from fadebreaker.services.commands.reconstruction import reconstruct_fleet
 from fadebreaker.services.commands.summaries import ExcuseSummary
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.records import FillerRecord, LastRun
+from fadebreaker.services.records import FillerRecord, FleetRecord
 from fadebreaker.services.sweep.report import (
     FillerReport,
     ShadowReport,
@@ -99,11 +99,13 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
             if excuse.is_in_force(window_start)
         ],
         incidents=[
-            incident for incident in controls.list_incidents(window_start) if incident.detected_at <= until
+            incident
+            for incident in controls.list_applied_incidents(policy, window_start)
+            if incident.detected_at <= until
         ],
         revocations=_summarize_revocations(get_revocations()),
         warnings=list_invalid_records(records, now),
-        shadow=_compare_with_shadow(context, last_run, records, now),
+        shadow=_compare_with_shadow(context, fleet_record, records, now),
     )
 
 
@@ -117,11 +119,12 @@ def _summarize_revocations(events: list[AuditEvent]) -> list[RevocationSummary]:
 
 
 def _compare_with_shadow(
-    context: AppContext, last_run: LastRun | None, records: Mapping[str, FillerRecord], now: int
+    context: AppContext, fleet_record: FleetRecord, records: Mapping[str, FillerRecord], now: int
 ) -> ShadowReport | None:
     """On a dry-run stack, the cron's records are the enforced side and `records` are the shadow."""
+    last_run = fleet_record.last_run
     policy = last_run and (last_run.policy if context.cron else last_run.shadow_policy)
-    if not (policy and context.shadow_store):
+    if not (last_run and policy and context.shadow_store):
         return None
     sides: tuple[Mapping[str, FillerRecord], ...]
     try:
@@ -134,4 +137,11 @@ def _compare_with_shadow(
     enforced_states, shadow_states = (
         {filler: record.state for filler, record in side.items()} for side in sides
     )
-    return compare_with_shadow(policy.name, enforced_states, shadow_states, now)
+    return compare_with_shadow(
+        enforced_states,
+        shadow_states,
+        enforced_policy=last_run.policy,
+        shadow_policy=policy,
+        controls=fleet_record.controls,
+        now=now,
+    )

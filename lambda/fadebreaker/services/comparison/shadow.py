@@ -77,7 +77,12 @@ def _run_shadow_policy(run: Run, finished: FinishedRun) -> ShadowReport | None:
         _logger.exception("The shadow policy's run failed")
         return ShadowReport(policy=policy.name, error=f"{type(error).__name__}: {error}")
     return compare_with_shadow(
-        policy.name, _get_states(enforced.decisions, status), _get_states(result.decisions, status), now
+        _get_states(enforced.decisions, status),
+        _get_states(result.decisions, status),
+        enforced_policy=enforced_input.policy,
+        shadow_policy=policy,
+        controls=controls,
+        now=now,
     )
 
 

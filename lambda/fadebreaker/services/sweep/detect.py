@@ -24,13 +24,16 @@ def apply_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders:
         return classified
     fleet_windows, policy, before = fleet_input.fleet_windows, fleet_input.policy, fleet_input.controls
     shadow_policy = run.context.settings.shadow_policy
-    if policy.incident_detection or (shadow_policy and shadow_policy.incident_detection):
+    is_shadow_only = shadow_policy and shadow_policy.incident_detection and not policy.incident_detection
+    if policy.incident_detection or is_shadow_only:
         controls = _detect_incidents(fleet_windows, before, now)
     else:
         controls = close_incidents(before)
     if controls == before:
         return classified
     events = list(_create_events(before, controls, now))[:MAX_COMMIT_WRITES]
+    if is_shadow_only:
+        events = [replace(event, reason=f"shadow policy only: {event.reason}") for event in events]
     if controls.list_excuses(policy) != before.list_excuses(policy):
         fleet_windows = classified.loaded_orders.build_windows(controls, now, policy)
     return replace(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import format_display_name, format_display_names
 from fadebreaker.common.timestamps import HOUR, YEAR
-from fadebreaker.domain.controls import Incident, Stop
+from fadebreaker.domain.controls import FleetControls, Incident, Stop
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.probation import get_probation_state, is_on_probation
 from fadebreaker.domain.decisions.state import FillerState
@@ -70,6 +70,7 @@ class Disagreement(Struct, frozen=True, kw_only=True):
 class ShadowReport(Struct, frozen=True, kw_only=True):
     policy: str
     disagreements: Sequence[Disagreement] = ()
+    incidents: Sequence[Incident] = ()  # those that only the shadow policy applies
     error: str | None = None
 
 
@@ -180,15 +181,23 @@ def build_chain_reports(details: DecisionDetails | None) -> list[ChainReport]:
 
 
 def compare_with_shadow(
-    name: str, enforced: Mapping[str, FillerState], shadow: Mapping[str, FillerState], now: int
+    enforced: Mapping[str, FillerState],
+    shadow: Mapping[str, FillerState],
+    *,
+    enforced_policy: Policy,
+    shadow_policy: Policy,
+    controls: FleetControls,
+    now: int,
 ) -> ShadowReport:
+    incidents = controls.list_applied_incidents(shadow_policy, now - shadow_policy.window_seconds)
     enforced_until, shadow_until = (
         {filler: state.blocked_until for filler, state in states.items() if state.is_blocked(now)}
         for states in (enforced, shadow)
     )
     names = format_display_names(enforced.keys() | shadow.keys())
     return ShadowReport(
-        policy=name,
+        policy=shadow_policy.name,
+        incidents=() if enforced_policy.incident_detection else incidents,
         disagreements=[
             Disagreement(
                 filler=names[filler],

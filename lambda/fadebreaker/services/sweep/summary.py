@@ -40,7 +40,7 @@ def build_run_report(
             *warnings,
         ],
         shadow=shadow,
-        incidents=fleet_input.controls.list_incidents(now - policy.window_seconds),
+        incidents=fleet_input.controls.list_applied_incidents(policy, now - policy.window_seconds),
         revoked=list_revoked_fillers(result.decisions if run.is_preview else result.committed),
     )
 
