@@ -1,7 +1,9 @@
+from fadebreaker import Breaker
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import HOUR
+from fadebreaker.presentation.terminal.fleet import format_run, format_status
 from tests.support.factories import NOW, make_orders, make_policy
-from tests.support.harness import InterceptingStore, SimulatedCrashError
+from tests.support.harness import FILLERS, InterceptingStore, SimulatedCrashError
 
 HARSH = make_policy(name="harsh", threshold=0.08, base_block_seconds=HOUR)
 
@@ -113,3 +115,46 @@ def test_copied_block_is_revoked_in_shadow_too(harness):
 
     assert harness.run_sweep(NOW + 600).shadow.disagreements == []
     assert harness.shadow_store.get_record("acme").state.level == 0
+
+
+def run_outage(harness, *, has_enforced_detection):
+    harness.policy = make_policy(name="enforced", incident_detection=has_enforced_detection)
+    harness.shadow_policy = make_policy(name="candidate", incident_detection=not has_enforced_detection)
+    for name in FILLERS:
+        harness.add_orders(make_orders(name, clean=30, faded=10, every=120))
+    return harness.run_sweep()
+
+
+def test_incident_is_shown_as_shadow_policy_only_when_enforced_policy_has_no_detection(harness):
+    report = run_outage(harness, has_enforced_detection=False)
+    status = Breaker(harness.create_context()).execute_command("status", {})
+    excuses = harness.run_command("excuse", list=True)
+    (event,) = harness.store.list_events(None, event_types=["incident"])
+
+    assert harness.list_blocked()
+    for response, text in ((report, format_run(report)), (status, format_status(status))):
+        assert (list(response.incidents), len(response.shadow.incidents)) == ([], 1)
+        assert "In force" not in text
+        assert "Only the shadow policy, candidate, excuses incident 1" in text
+    assert "not scored" not in harness.run_command("explain", filler="acme")["message"]
+    assert "not scored" in harness.run_command("explain", filler="acme", shadow=True)["message"]
+    assert excuses["excuses"] == []
+    assert "only a shadow policy" in excuses["message"]
+    assert event.reason.startswith("shadow policy only: incident 1")
+
+
+def test_incident_is_not_shown_for_shadow_policy_without_detection(harness):
+    report = run_outage(harness, has_enforced_detection=True)
+
+    assert (len(report.incidents), list(report.shadow.incidents)) == (1, [])
+    assert harness.run_command("explain", filler="acme", shadow=True)["incidents"] == []
+    assert "shadow" not in harness.run_command("excuse", list=True)["message"]
+
+
+def test_incident_is_not_shown_after_detection_is_turned_off(harness):
+    run_outage(harness, has_enforced_detection=True)
+    harness.policy, harness.shadow_policy = make_policy(incident_detection=False), None
+
+    assert list(harness.run_sweep(NOW + 600).incidents) == []
+    assert harness.run_command("status")["incidents"] == []
+    assert harness.run_command("explain", filler="acme")["incidents"] == []

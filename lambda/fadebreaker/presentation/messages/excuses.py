@@ -25,13 +25,22 @@ def render_excuses(response: ExcuseListResponse) -> ExcuseListResponse:
 
 
 def _render_excuse_list(response: ExcuseListResponse) -> ExcuseListResponse:
+    applied_ids = {excuse.id for excuse in response.excuses}
     lines = [
         *(
             f"operator  {describe_excuse(excuse)}"
             for excuse in response.excuses
             if excuse.origin == "operator"
         ),
-        *(f"detector  {describe_incident(incident)}" for incident in response.incidents),
+        *(
+            f"detector  {describe_incident(incident)}"
+            + (
+                ""
+                if incident.dismissed or incident.id in applied_ids
+                else " (only a shadow policy applies it)"
+            )
+            for incident in response.incidents
+        ),
     ]
     return set_message(response, lines or ["No excuses and no incidents."])
 

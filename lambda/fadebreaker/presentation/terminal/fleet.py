@@ -21,7 +21,7 @@ from fadebreaker.presentation.phrases import (
     format_list,
 )
 from fadebreaker.presentation.terminal.layout import format_table, join_paragraphs
-from fadebreaker.services.audit_text import describe_single_chain
+from fadebreaker.services.audit_text import describe_incident, describe_single_chain
 from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowReport
 lazy from fadebreaker.services.commands.status import StatusResponse
 
@@ -40,6 +40,7 @@ def format_run(report: RunReport) -> str:
         [
             "\n".join(filter(None, heading)),
             *_format_fleet(report.fillers, report.now),
+            _format_shadow_incidents(report.shadow),
             _format_shadow(report.shadow, report.now),
             _format_order_counts(report.counts),
             _format_warnings(report.warnings),
@@ -53,6 +54,7 @@ def format_status(response: StatusResponse) -> str:
             response.message,
             _format_warnings(response.warnings),
             *_format_fleet(response.fillers, response.now),
+            _format_shadow_incidents(response.shadow),
             _format_shadow(response.shadow, response.now, is_dry_run_stack=response.is_dry_run_stack),
         ]
     )
@@ -115,6 +117,13 @@ def _format_note(filler: FillerReport, now: int) -> str:
     if filler.saturated_addresses:
         notes.append("too many orders to earn clean runs")
     return "; ".join(filter(None, notes))
+
+
+def _format_shadow_incidents(shadow: ShadowReport | None) -> str:
+    if not shadow:
+        return ""
+    subject = f"Only the shadow policy, {escape_control_characters(shadow.policy)},"
+    return "\n".join(f"{subject} excuses {describe_incident(incident)}" for incident in shadow.incidents)
 
 
 def _format_shadow(shadow: ShadowReport | None, now: int, *, is_dry_run_stack: bool = False) -> str:

@@ -13,8 +13,8 @@ from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls, Incident
-from fadebreaker.domain.decisions.revocation import list_referenced_fades
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.revocation import list_referenced_fades
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.domain.orders.order import compute_checksum
 from fadebreaker.services.commands.arguments import (
