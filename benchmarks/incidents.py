@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from random import Random
 from statistics import fmean
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchmarks.market import Market, MarketScenario
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.history import History, build_history
 from fadebreaker.backtest.replay import ReplayResult, replay_history
@@ -51,12 +52,56 @@ SCENARIOS = (
 NON_INCIDENT = Scenario("three busiest fillers, 2 h", 120, fillers=_BUSIEST_FILLERS)
 
 
+def _name_fillers(letters: str) -> tuple[str, ...]:
+    return tuple(f"legit-{letter}" for letter in letters)
+
+
+# The detector's constants were chosen on these scenarios, with other seeds.
+TUNING_MARKETS = (
+    MarketScenario("1 stale", stale_fillers=_name_fillers("c")),
+    MarketScenario("3 stale, 90% of orders", stale_fillers=_name_fillers("cde"), stale_win_share=0.9),
+    MarketScenario("4 stale", stale_fillers=_name_fillers("cdef")),
+    MarketScenario("4 stale, live mode", stale_fillers=_name_fillers("cdef"), live=True),
+    MarketScenario("6 stale, 90% of orders", stale_fillers=_name_fillers("cdefgh"), stale_win_share=0.9),
+    MarketScenario("4 busiest stale", stale_fillers=_name_fillers("abcd")),
+    MarketScenario("outage"),
+    MarketScenario("chain halt, 2 busiest stop quoting", withdrawn_fillers=_name_fillers("ab"), chain_id=1),
+)
+_SMALL_FLEET = synthetic.BASE[:6]
+_LARGE_FLEET = synthetic.multiply_profiles(synthetic.BASE, 5)
+HELD_OUT_MARKETS = (
+    MarketScenario("5 small stale, 70% of orders", stale_fillers=_name_fillers("fghij"), stale_win_share=0.7),
+    MarketScenario("4 stale on one chain, 4 h", 240, _name_fillers("bdfh"), chain_id=42161),
+    MarketScenario("4 of 6 fillers stale", stale_fillers=_name_fillers("cdef"), profiles=_SMALL_FLEET),
+    MarketScenario(
+        "15 of 95 fillers stale, 1 h",
+        60,
+        tuple(f"{filler}-{copy}" for filler in _name_fillers("cde") for copy in range(5)),
+        profiles=_LARGE_FLEET,
+    ),
+    MarketScenario("outage, live mode", live=True),
+    MarketScenario("outage, 6 fillers", profiles=_SMALL_FLEET),
+    MarketScenario("outage, 95 fillers, 1 h", 60, profiles=_LARGE_FLEET),
+    MarketScenario(
+        "chain halt, 4 h, 5 stop quoting", 240, withdrawn_fillers=_name_fillers("acegi"), chain_id=42161
+    ),
+    MarketScenario(
+        "chain halt, 2 of 6 stop quoting",
+        withdrawn_fillers=_name_fillers("ad"),
+        chain_id=1,
+        profiles=_SMALL_FLEET,
+    ),
+)
+MARKETS = (*TUNING_MARKETS, *HELD_OUT_MARKETS)
+
+
 def generate_orders(
     seed: int, profiles: Sequence[synthetic.Profile], day_count: int
 ) -> tuple[list[Order], dict[str, str]]:
     orders, directory = synthetic.generate_orders_and_directory(seed, profiles, day_count)
     chain_ids = Random(seed).choices(list(_CHAIN_WEIGHTS), list(_CHAIN_WEIGHTS.values()), k=len(orders))
-    return [replace(order, chain_id=each) for order, each in zip(orders, chain_ids, strict=True)], directory
+    orders = [replace(order, chain_id=chain_id) for order, chain_id in zip(orders, chain_ids, strict=True)]
+    return orders, directory
 
 
 def build_scenario_history(
@@ -98,10 +143,35 @@ def measure_seed(seed: int) -> list[list[float]]:
             result = replay_history(history, policy, load_every=HOUR, live=scenario.live)
             if scenario.fillers:
                 faders = [replay for replay in result.fillers if replay.filler in scenario.fillers]
-                row.append(sum(any(0 <= at - start < 4 * HOUR for at, _ in each.blocks) for each in faders))
+                row.append(sum(any(0 <= at - start < 4 * HOUR for at, _ in fader.blocks) for fader in faders))
             else:
                 row.append(sum_honest_blocked_hours(result) - control_hours[policy, scenario.live])
         rows.append([*row, bool(result.incidents)])
+    return rows
+
+
+def measure_markets(seed: int) -> list[list[float]]:
+    """Per scenario: fades and blocked hours, without and with detection, and whether an incident remains."""
+    start = synthetic.START + DAY + Random(seed).randrange(0, DAY, STANDARD.period_seconds)
+    demands = {
+        profiles: sorted(build_history(*generate_orders(seed, profiles, 3), STANDARD).list_orders())
+        for profiles in {tuple(scenario.profiles) for scenario in MARKETS}
+    }
+    rows = []
+    for scenario in MARKETS:
+        undetected, detected = (
+            Market(scenario, policy, start).simulate(demands[tuple(scenario.profiles)])
+            for policy in (_WITHOUT_DETECTION, STANDARD)
+        )
+        rows.append(
+            [
+                undetected.fade_count,
+                detected.fade_count,
+                undetected.blocked_hours,
+                detected.blocked_hours,
+                detected.has_incident,
+            ]
+        )
     return rows
 
 
@@ -116,12 +186,28 @@ def map_seeds[T](function: Callable[[int], T], seeds: range) -> list[T]:
         return list(track_progress(pool.map(function, seeds), "Replaying", len(seeds)))
 
 
+def _format_mean_rows(names: Iterable[str], rows_by_seed: Iterable[list[list[float]]]) -> list[list[str]]:
+    return [
+        [name, *(f"{fmean(values):.2f}" for values in zip(*rows, strict=True))]
+        for name, *rows in zip(names, *rows_by_seed, strict=True)
+    ]
+
+
+def print_markets(seeds: range) -> None:
+    rows = _format_mean_rows((scenario.name for scenario in MARKETS), map_seeds(measure_markets, seeds))
+    columns = [
+        "FADES WITHOUT DETECTION",
+        "WITH",
+        "HONEST BLOCKED HOURS WITHOUT",
+        "WITH",
+        "SHARE WITH AN INCIDENT",
+    ]
+    print(format_table(["MARKET", *columns], rows, "<>>>>>"), end="\n\n")
+
+
 def print_harm(seeds: range) -> None:
-    *incident_rows, non_incident_row = (
-        [scenario.name, *(f"{fmean(values):.2f}" for values in zip(*results, strict=True))]
-        for scenario, *results in zip(
-            (*SCENARIOS, NON_INCIDENT), *map_seeds(measure_seed, seeds), strict=True
-        )
+    *incident_rows, non_incident_row = _format_mean_rows(
+        (scenario.name for scenario in (*SCENARIOS, NON_INCIDENT)), map_seeds(measure_seed, seeds)
     )
     columns = ["WITHOUT DETECTION", "WITH DETECTION", "SHARE WITH AN INCIDENT"]
     print(
@@ -151,7 +237,7 @@ def print_detection_time(seed: int) -> None:
 
 
 def main() -> None:
-    parts = ("harm", "false-incidents", "time")
+    parts = ("harm", "market", "false-incidents", "time")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="default: all")
     parser.add_argument("--first-seed", type=int, default=5001)
@@ -159,6 +245,8 @@ def main() -> None:
     selected_parts, seed = arguments.parts or parts, arguments.first_seed
     if "harm" in selected_parts:
         print_harm(range(seed, seed + 20))
+    if "market" in selected_parts:
+        print_markets(range(seed, seed + 20))
     if "false-incidents" in selected_parts:
         false_count = sum(map_seeds(count_false_incidents, range(seed, seed + 200)))
         print(f"False incidents in 200 histories of 14 days: {false_count}", flush=True)

@@ -111,7 +111,7 @@ def generate_orders_and_directory(
 
 
 def build_directory(profiles: Sequence[Profile]) -> dict[str, str]:
-    return {address: profile.name for profile in profiles for address in _list_addresses(profile)}
+    return {address: profile.name for profile in profiles for address in list_addresses(profile)}
 
 
 def generate_orders(
@@ -150,7 +150,7 @@ def _derive_address(name: str, index: int) -> str:
     return "0x" + sha256(f"{name}/{index}".encode()).hexdigest()[:40]
 
 
-def _list_addresses(profile: Profile) -> list[str]:
+def list_addresses(profile: Profile) -> list[str]:
     return [_derive_address(profile.name, index) for index in range(profile.address_count)]
 
 
@@ -165,7 +165,7 @@ def _generate_activity(rng: Random, days: int) -> list[float]:
 
 def _generate_outcomes(rng: Random, profile: Profile, activity: Sequence[float]) -> list[_Outcome]:
     by_post_time: dict[int, _Outcome] = {}  # unique post times make the window's order deterministic
-    addresses, override = _list_addresses(profile), profile.rate_override
+    addresses, override = list_addresses(profile), profile.rate_override
     mean_volume = sum(activity) / len(activity)
     is_degraded = False
     for hour, volume in enumerate(activity):

@@ -15,15 +15,15 @@ _MAX_BURST_ORDER_RATIO = 0.05
 
 def estimate_baselines(
     fillers: Iterable[str], orders: Sequence[ClassifiedOrder], bursts: Sequence[tuple[int, int]]
-) -> tuple[dict[str, float], bool]:
-    """Return each filler's usual fade rate, and whether there are enough clean fills to call it usual.
+) -> dict[str, float]:
+    """Return each filler's usual fade rate.
 
     `orders` are those outside known incidents. They include the orders in `bursts`, without which a chronic
     fader's bad hours would look unusual.
     """
     bounds = [bound for first, last in bursts for bound in (first, last + 1)]
     counts = Counter(
-        [(each.filler, each.faded, bisect_right(bounds, each.deadline) % 2 == 1) for each in orders]
+        [(order.filler, order.faded, bisect_right(bounds, order.deadline) % 2 == 1) for order in orders]
     )
     totals: Counter[tuple[bool, bool]] = Counter()
     for (_, faded, is_in_burst), order_count in counts.items():
@@ -37,7 +37,7 @@ def estimate_baselines(
         )
         rate = (fade_count + 1) / (fade_count + clean_count + 8)
         baselines[filler] = min(max(rate, _MIN_BASELINE_RATE), INCIDENT_FADE_RATE)
-    return baselines, totals[False, False] + totals[False, True] >= _MIN_BASELINE_CLEAN_COUNT
+    return baselines
 
 
 def _compute_burst_weight(totals: Counter[tuple[bool, bool]]) -> float:
@@ -45,7 +45,9 @@ def _compute_burst_weight(totals: Counter[tuple[bool, bool]]) -> float:
 
     `totals` counts the orders by (faded, is_in_burst). The limit needs a clear contrast between the two.
     """
-    outside_count, inside_count = (totals[True, each] + totals[False, each] for each in (False, True))
+    outside_count, inside_count = (
+        totals[True, is_in_burst] + totals[False, is_in_burst] for is_in_burst in (False, True)
+    )
     if totals[False, False] < _MIN_BASELINE_CLEAN_COUNT or not inside_count:
         return 1
     outside_rate = (totals[True, False] + 1) / (outside_count + 8)
