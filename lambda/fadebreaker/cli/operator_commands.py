@@ -30,17 +30,19 @@ lazy from fadebreaker.presentation.terminal.log import format_log
 
 
 class OperatorOptions(StateOptions, frozen=True, kw_only=True):
-    reason: str
     json: bool
 
 
-_operator_options = group_options(
+class WriteOptions(OperatorOptions, frozen=True, kw_only=True):
+    reason: str
+
+
+_read_options = group_options("options", OperatorOptions, *STATE_OPTIONS, json_flag)
+_write_options = group_options(
     "options",
-    OperatorOptions,
+    WriteOptions,
     *STATE_OPTIONS,
-    click.option(
-        "--reason", default="", help="The reason to record in the log, if the command changes state."
-    ),
+    click.option("--reason", default="", help="The reason to record in the log."),
     json_flag,
 )
 _fillers_argument = partial(
@@ -58,7 +60,7 @@ _dry_run_flag = flag_option("--dry-run", help="Show the changes, but store nothi
 
 @define_command
 @flag_option("--blocked", help="List only the blocked fillers, one name per line.")
-@_operator_options
+@_read_options
 def show_status(blocked: bool, options: OperatorOptions) -> None:
     response = _execute_command("status", options, {"blocked": blocked})
     if options.json:
@@ -73,7 +75,7 @@ def show_status(blocked: bool, options: OperatorOptions) -> None:
 @_required_fillers
 @time_option("--at", help="Explain the block that was in force at this time.")
 @flag_option("--shadow", help="Explain the shadow policy's decisions.")
-@_operator_options
+@_read_options
 def explain_fillers(fillers: Sequence[str], at: str | None, shadow: bool, options: OperatorOptions) -> None:
     _execute_and_print("explain", options, {"filler": fillers, "at": at, "shadow": shadow})
 
@@ -83,7 +85,7 @@ def explain_fillers(fillers: Sequence[str], at: str | None, shadow: bool, option
 @_duration_option(required=True, help="As in 30m, 2h or 1d; up to 90 days.")
 @_new_flag
 @_dry_run_flag
-@_operator_options
+@_write_options
 def block_fillers(
     fillers: Sequence[str], duration: str, new: bool, dry_run: bool, options: OperatorOptions
 ) -> None:
@@ -101,7 +103,7 @@ def block_fillers(
 @flag_option("--reset-level", help="The same as --level 0.")
 @_dry_run_flag
 @flag_option("--yes", help="With --all, do not ask for confirmation on a terminal.")
-@_operator_options
+@_write_options
 def unblock_fillers(
     fillers: Sequence[str],
     all: bool,
@@ -126,7 +128,7 @@ def unblock_fillers(
 @flag_option("--clear", help="End the exemption.")
 @_new_flag
 @_dry_run_flag
-@_operator_options
+@_write_options
 def exempt_fillers(
     fillers: Sequence[str],
     duration: str | None,
@@ -165,7 +167,7 @@ def exempt_fillers(
     help="Withdraw the excuse, or dismiss the incident, with this id.",
 )
 @_dry_run_flag
-@_operator_options
+@_write_options
 def excuse_orders(
     start: str | None,
     end: str | None,
@@ -184,13 +186,13 @@ def excuse_orders(
 
 
 @define_command
-@_operator_options
+@_write_options
 def stop_enforcement(options: OperatorOptions) -> None:
     _execute_and_print("stop", options, {})
 
 
 @define_command
-@_operator_options
+@_write_options
 def resume_enforcement(options: OperatorOptions) -> None:
     _execute_and_print("resume", options, {})
 
@@ -211,7 +213,7 @@ def resume_enforcement(options: OperatorOptions) -> None:
     help=f"The maximum number of events, up to {MAX_LOG_LIMIT:,}. Default: 50.",
 )
 @flag_option("--shadow", help="List the shadow policy's events.")
-@_operator_options
+@_read_options
 def show_log(
     fillers: Sequence[str],
     since: str | None,
@@ -238,7 +240,9 @@ def show_log(
 
 def _execute_command(name: str, options: OperatorOptions, fields: dict[str, Any]) -> Any:
     """Return the rendered response, whose type depends on `name`."""
-    event = {"command": name, "reason": escape_control_characters(options.reason)}
+    event = {"command": name}
+    if isinstance(options, WriteOptions):
+        event["reason"] = escape_control_characters(options.reason)
     event |= {key: value for key, value in fields.items() if value not in (None, ())}
     needs_no_run = name == "stop" or any(fields.get(key) for key in ("from", "order", "new"))
     with (

@@ -120,6 +120,9 @@ def test_bash_completion_completes_commands_and_options(run_cli, words, expected
 @pytest.mark.parametrize(
     ("command", "message"),
     [
+        ("status --reason x", "no such option '--reason'"),
+        ("explain acme --reason x", "no such option '--reason'"),
+        ("log --reason x", "no such option '--reason'"),
         ("unblock --all --reason --dry-run", "--reason requires a value"),
         ("excuse --order q1 -dry-run", "no such option"),
         ("report --html -json", "--html requires a value"),
