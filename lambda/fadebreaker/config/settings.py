@@ -79,7 +79,7 @@ class StackOutput:
     SHADOW_TABLE = "ShadowTable"
     DIRECTORY_TABLE = "DirectoryTable"
     QUEUE_URL = "QueueUrl"
-    MAX_ORDERS_PER_MESSAGE = "MaxOrdersPerMessage"  # without it, the live handler accepts no array
+    MAX_ORDERS_PER_MESSAGE = "MaxOrdersPerMessage"  # for producers
     DRY_RUN = "DryRun"
     DRY_RUN_STATE_TABLE = "DryRunStateTable"
     DRY_RUN_OPERATIONS_TABLE = "DryRunOperationsTable"
