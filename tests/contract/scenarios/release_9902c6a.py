@@ -1,7 +1,7 @@
 """The scenarios that were recorded from 9902c6a (0.2.0).
 
-Two fields are masked where the release had them wrong: on PostedOrders, `data_age` did not come from post
-times, and the response to `excuse --order` named fillers that own none of the orders.
+Three fields are masked where the release had them wrong: on PostedOrders, `data_age` did not come from post
+times; `still_blocked` named fillers that own no excused order; and a dry run stored no `shadow_started_at`.
 """
 
 import json
@@ -229,14 +229,14 @@ _DRY_RUN = Scenario(
         (1201, "status {target}"),
         (1201, "explain bolt {target}"),
         (1201, "log {target}"),
-        (1201, "compare --since 19m {target}"),
+        (1201, "compare --since 10m {target}"),
         (1201, "block cove --for 1h --dry-run {target} {reason}"),
         (1201, reject_block_command),
         (1800, write_rows_as_cron),
         (1800, invoke_scheduled_run),
     ],
     final_steps=[(1800, check_stack)],
-    masked_fields={"data_age"},
+    masked_fields={"data_age", "shadow_started_at"},
 )
 
 SCENARIOS = {
