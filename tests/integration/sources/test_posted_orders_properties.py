@@ -1,5 +1,6 @@
 """A sweep decides as one that scans the whole table every time, or blocks less until its next scan."""
 
+from contextlib import closing
 from random import Random
 
 import pytest
@@ -16,6 +17,7 @@ from fadebreaker.services.context import Caches
 from tests.support.harness import BreakerHarness
 from tests.support.order_service import FakeOrderService
 from tests.support.posted_orders_deployment import PostedOrdersDeployment
+from tests.support.stores import create_dynamodb_client
 
 FADE_RATES = {"acme": 0.02, "bolt": 0.15, "cove": 0.5, "dune": 0.05}
 STEP_COUNT = 30
@@ -92,9 +94,9 @@ class Scenario:
 
 
 @pytest.fixture(params=["off", "on", "intermittent"])
-def create_scenario(request, dynamodb_harness, fake_dynamodb):
-    with FakeOrderService() as service:
-        deployment = PostedOrdersDeployment(dynamodb_harness, fake_dynamodb, service)
+def create_scenario(request, harness, fake_dynamodb):
+    with FakeOrderService() as service, closing(create_dynamodb_client(fake_dynamodb.url)) as harness.client:
+        deployment = PostedOrdersDeployment(harness, fake_dynamodb, service)
         yield lambda seed, policy_name: Scenario(deployment, seed, policy_name, request.param)
 
 
