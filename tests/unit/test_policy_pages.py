@@ -58,7 +58,7 @@ def test_worked_example_matches_sweeps():
         assert record.state.blocked_until == (parse_clock_time(blocked_until) if blocked_until else 0)
         if "%" in explanation:
             fade_count, order_count, rate = (
-                (scores.in_flight_fade_count, scores.in_flight_order_count, scores.during_block_rate)
+                (scores.in_flight_fade_count, scores.in_flight_order_count, scores.in_flight_rate)
                 if action == "extend"
                 else (scores.fade_count, scores.order_count, scores.fade_rate)
             )

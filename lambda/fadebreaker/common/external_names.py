@@ -26,6 +26,7 @@ EXTERNAL_NAMES = frozendict(
     in_flight_fade_count="during_fades",
     in_flight_order_count="during_orders",
     in_flight_pending_count="during_pending",
+    in_flight_rate="during_block_rate",
     in_flight_watermark="during_through",
     is_biased="lopsided",
     is_dry_run_stack="dry_run",

@@ -38,7 +38,7 @@ def _describe_cause(details: DecisionDetails, state: FillerState, policy: Policy
             fade_count, order_count = scores.fade_count, scores.order_count
             rate = format_rate_arithmetic(policy, fade_count, order_count, scores.is_on_probation)
             return f"faded {fade_count} of {order_count}: {rate}, {over_threshold}{chain_suffix}"
-        case Reason.DURING_BLOCK_RATE:
+        case Reason.IN_FLIGHT_RATE:
             fade_count, order_count = scores.in_flight_fade_count, scores.in_flight_order_count
             rate = format_rate_arithmetic(policy, fade_count, order_count)
             return (

@@ -121,8 +121,8 @@ def _convert_decision(event: AuditEvent) -> PublishedDecision | None:
         return None
     scores = event.details.scores
     fade_count, order_count, fade_rate = (
-        (scores.in_flight_fade_count, scores.in_flight_order_count, scores.during_block_rate)
-        if event.details.reason is Reason.DURING_BLOCK_RATE
+        (scores.in_flight_fade_count, scores.in_flight_order_count, scores.in_flight_rate)
+        if event.details.reason is Reason.IN_FLIGHT_RATE
         else (scores.fade_count, scores.order_count, scores.fade_rate)
     )
     return PublishedDecision(

@@ -59,4 +59,4 @@ def compute_block_quota(*, filler_count: int, blocked_count: int, policy: Policy
 
 
 def get_max_fade_rate(decision: Decision) -> float:
-    return max(decision.scores.fade_rate, decision.scores.during_block_rate)
+    return max(decision.scores.fade_rate, decision.scores.in_flight_rate)

@@ -92,7 +92,7 @@ def record_block(
 ) -> RevocableBlocks:
     """Append the block or extension that `decision` makes at `now`."""
     before, scores, is_extension = decision.before, decision.scores, decision.action is Action.EXTEND
-    in_flight_fades = list_counted_fades(window, decision, Reason.DURING_BLOCK_RATE)
+    in_flight_fades = list_counted_fades(window, decision, Reason.IN_FLIGHT_RATE)
     in_flight_count = scores.in_flight_order_count + scores.in_flight_pending_count
     fade_rate, consecutive_fades = RateEvidence(), RateEvidence()
     if not is_extension:

@@ -23,7 +23,7 @@ class Scores(Struct, frozen=True, kw_only=True, gc=False, rename=EXTERNAL_NAMES)
     fade_rate: float
     in_flight_fade_count: int
     in_flight_order_count: int
-    during_block_rate: float
+    in_flight_rate: float
     new_fade_count: int
     new_completion_count: int
     consecutive_fade_count: int
@@ -98,7 +98,7 @@ def compute_scores(
         fade_rate=policy.compute_fade_rate(fade_count, order_count, has_probation),
         in_flight_fade_count=in_flight_fade_count,
         in_flight_order_count=in_flight_order_count,
-        during_block_rate=policy.compute_fade_rate(in_flight_fade_count, in_flight_order_count),
+        in_flight_rate=policy.compute_fade_rate(in_flight_fade_count, in_flight_order_count),
         new_fade_count=new_fade_count,
         new_completion_count=new_completion_count,
         consecutive_fade_count=(

@@ -38,7 +38,7 @@ ESCALATIONS = (Action.BLOCK, Action.EXTEND)
 
 class Reason(StrEnum):
     FADE_RATE = auto()
-    DURING_BLOCK_RATE = auto()
+    IN_FLIGHT_RATE = "during_block_rate"  # the stored name
     FADE_RUN = auto()
     STILL_BLOCKED = auto()
     WITHIN_THRESHOLD = auto()
@@ -83,7 +83,7 @@ def decide_transition(
                 state.blocked_until + compute_block_duration(state.probation, state.level, policy), latest_end
             )
             state = replace(_escalate_block(state, end, policy), in_flight_watermark=loaded_through)
-            return Decision(Action.EXTEND, Reason.DURING_BLOCK_RATE, scores, before, state)
+            return Decision(Action.EXTEND, Reason.IN_FLIGHT_RATE, scores, before, state)
         state = replace(state, clean_runs=0) if scores.new_fade_count else state
         return Decision(Action.KEEP, Reason.STILL_BLOCKED, scores, before, state)
 
@@ -99,11 +99,11 @@ def decide_transition(
         else:
             suppression_reason = Reason.AWAITING_DATA
     if block_reason is None and is_fading_in_flight:
-        block_reason = Reason.DURING_BLOCK_RATE
+        block_reason = Reason.IN_FLIGHT_RATE
     if block_reason is None and is_fade_run:
         block_reason = Reason.FADE_RUN
     if block_reason is not None:
-        if block_reason is not Reason.DURING_BLOCK_RATE and are_clean_fills_missing(window, loaded_through):
+        if block_reason is not Reason.IN_FLIGHT_RATE and are_clean_fills_missing(window, loaded_through):
             suppression_reason = Reason.AWAITING_DATA
         elif state.exempt_until > now:
             suppression_reason = Reason.EXEMPT
@@ -185,7 +185,7 @@ def list_counted_fades(window: SlidingWindow, decision: Decision, reason: Reason
     """Return the fades that `decision` counted in the score behind `reason`, oldest first."""
     before, scores = decision.before, decision.scores
     fades = sorted([counted for counted in window if counted.faded], key=lambda fade: fade.deadline)
-    if reason is Reason.DURING_BLOCK_RATE:
+    if reason is Reason.IN_FLIGHT_RATE:
         start = before.in_flight_start
         return [fade for fade in fades if fade.deadline > start][: scores.in_flight_fade_count]
     fade_count = scores.consecutive_fade_count if reason is Reason.FADE_RUN else scores.fade_count

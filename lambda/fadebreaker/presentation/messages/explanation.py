@@ -128,7 +128,7 @@ def _describe_event(event: BlockEvent, now: int) -> Iterator[str]:
         yield escape_control_characters(f"    {'  '.join(cells)}  {order.description}")
     fade_count = {
         Reason.FADE_RATE: details.scores.fade_count,
-        Reason.DURING_BLOCK_RATE: details.scores.in_flight_fade_count,
+        Reason.IN_FLIGHT_RATE: details.scores.in_flight_fade_count,
     }.get(details.reason, details.scores.consecutive_fade_count)
     if fade_count > len(event.faded_orders):
         yield f"    and {fade_count - len(event.faded_orders)} older"
@@ -165,7 +165,7 @@ def _describe_scores(details: DecisionDetails, policy: Policy) -> Iterator[str]:
         rate = describe_rate(scores.in_flight_fade_count, scores.in_flight_order_count)
         yield f"  During the block, {rate}"
     faded_chain_ids = [chain_id for chain_id, fade_count, _ in details.chains if fade_count]
-    if faded_chain_ids and (scores.order_count or details.reason is Reason.DURING_BLOCK_RATE):
+    if faded_chain_ids and (scores.order_count or details.reason is Reason.IN_FLIGHT_RATE):
         counts = ", ".join(
             f"{fade_count} of {order_count} on {f'chain {chain_id}' if chain_id else 'an unknown chain'}"
             for chain_id, fade_count, order_count in details.chains

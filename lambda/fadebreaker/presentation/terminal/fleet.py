@@ -26,7 +26,7 @@ from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowRep
 lazy from fadebreaker.services.commands.status import StatusResponse
 
 # The text of these reasons already names a single fading chain.
-_REASONS_WITH_CHAIN = (Reason.FADE_RATE, Reason.DURING_BLOCK_RATE, Reason.FADE_RUN)
+_REASONS_WITH_CHAIN = (Reason.FADE_RATE, Reason.IN_FLIGHT_RATE, Reason.FADE_RUN)
 
 
 def format_run(report: RunReport) -> str:
@@ -115,7 +115,7 @@ def _format_note(filler: FillerReport, now: int) -> str:
             notes.append(describe_single_chain([astuple(chain) for chain in filler.chains]))
         notes.append(format_chain_counts(filler.chains))
     if filler.saturated_addresses:
-        notes.append("too many orders to earn clean runs")
+        notes.append("too many orders for a chronic rate")
     return "; ".join(filter(None, notes))
 
 

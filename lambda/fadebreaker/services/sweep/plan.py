@@ -214,7 +214,7 @@ def _count_orders_by_chain(
 ) -> tuple[tuple[int, int, int], ...]:
     """The scoring window is empty during a block, so the counts that last started or extended it are kept."""
     before = decision.before
-    is_in_flight = decision.reason is Reason.DURING_BLOCK_RATE
+    is_in_flight = decision.reason is Reason.IN_FLIGHT_RATE
     start = before.in_flight_start if is_in_flight else before.window_start
     orders = [each for each in window if each.deadline > start]
     if is_in_flight:

@@ -160,7 +160,7 @@ def build_filler_report(decision: FillerDecision, name: str, now: int, policy: P
         previous_level=decision.before.level,
         clean_runs=state.clean_runs,
         fade_rate=details.scores.fade_rate if details else None,
-        during_block_rate=details.scores.during_block_rate if details else None,
+        during_block_rate=details.scores.in_flight_rate if details else None,
         chronic_rate=details.watchlist_stats.chronic_rate if details else None,
         order_count=details.scores.order_count if details else 0,
         fade_count=details.scores.fade_count if details else 0,
