@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from fadebreaker.cli import console, main
+from fadebreaker.presentation.terminal.layout import format_table
 from tests.support.environment import ROOT
 
 
@@ -80,7 +81,7 @@ def test_table_has_color_only_on_terminal_and_never_reads_markup(capsys, monkeyp
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.delenv("NO_COLOR", raising=False)
 
-    table = console.format_table(["FILLER", "NOTE"], [["[bold]acme", "word " * 40]], color="red")
+    table = format_table(["FILLER", "NOTE"], [["[bold]acme", "word " * 40]], color="red")
 
     assert "[bold]acme" in table
     assert ("\x1b[" in table, table.count("\n") > 1) == (is_terminal, is_terminal)
@@ -100,6 +101,7 @@ def test_progress_appears_only_after_delay(capsys, monkeypatch, delay_seconds, i
 def test_run_names_version_mismatch_when_stack_report_lacks_fields(run_cli, monkeypatch):
     stack = SimpleNamespace(invoke_sweep_function=lambda event: b'{"now": 1}')
     monkeypatch.setattr("fadebreaker.cli.run.open_stack", lambda *_: stack)
+    monkeypatch.setattr("fadebreaker.bootstrap.create_stack_context", lambda _: None)
 
     assert "another version" in run_cli("run --stack old", status=1).err
 
