@@ -37,6 +37,12 @@ from fadebreaker.cli.options import (
 )
 from fadebreaker.cli.output_paths import validate_output_path
 from fadebreaker.cli.parsing import ParsedValue, require_integer
+from fadebreaker.cli.unfilled_orders import (
+    UnfilledOptions,
+    create_outcome_selector,
+    print_input_notes,
+    unfilled_options,
+)
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_count
 from fadebreaker.common.redaction import escape_control_characters
@@ -57,6 +63,7 @@ def _parse_load_period(text: str) -> int:
 @define_command
 @order_paths_argument
 @fillers_option
+@unfilled_options
 @click.option(
     "--policy",
     multiple=True,
@@ -87,6 +94,7 @@ def _parse_load_period(text: str) -> int:
 def run_backtest_command(
     paths: Sequence[str],
     fillers: Path | None,
+    unfilled: UnfilledOptions,
     policy: Sequence[str],
     load_every: int | None,
     live: bool,
@@ -115,14 +123,17 @@ def run_backtest_command(
             excuses = list_operator_excuses(breaker.context.store)
         print_to_stderr(f"Applying {format_count(len(excuses), 'excuse')}.")
     delivery = Delivery(load_every=load_every, live=live)
+    selector = create_outcome_selector(unfilled)
     with show_progress("Reading orders"):
-        batches = iterate_order_batches(order_paths, partial(create_aws_session, aws))
+        batches = iterate_order_batches(order_paths, partial(create_aws_session, aws), selector)
         directory = read_fillers(fillers) if fillers else None
         all_policies = [*policies, *(variant.policy for variant in variants)]
         try:
             histories = load_histories(batches, directory, all_policies, excuses)
         except InvalidHistoryError as error:
             raise InvalidInputError(f"{format_paths(order_paths)}: {error}") from None
+        finally:  # also explains an input with no order left
+            print_input_notes(selector)
 
     variant_results = []
     if variants:

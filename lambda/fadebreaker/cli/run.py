@@ -34,6 +34,12 @@ from fadebreaker.cli.options import (
     time_option,
 )
 from fadebreaker.cli.parsing import ListOption, NonRepeatableOption
+from fadebreaker.cli.unfilled_orders import (
+    UnfilledOptions,
+    create_outcome_selector,
+    print_input_notes,
+    unfilled_options,
+)
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
@@ -50,6 +56,7 @@ from fadebreaker.services.commands.reconstruction import validate_run_time
     "--orders", cls=ListOption, multiple=True, type=ORDER_PATH, metavar="PATH...", help=ORDER_PATHS_HELP
 )
 @fillers_option
+@unfilled_options
 @file_option("--state", help=f"The SQLite file that keeps blocks between runs. Default: ${STATE_VARIABLE}.")
 @time_option(
     "--now", help="The run's time. 'latest' is one second after the newest scored deadline. Default: now."
@@ -73,6 +80,7 @@ from fadebreaker.services.commands.reconstruction import validate_run_time
 def evaluate_fillers(
     orders: Sequence[str],
     fillers: Path | None,
+    unfilled: UnfilledOptions,
     state: Path | None,
     now: str | None,
     policy: str | None,
@@ -87,9 +95,15 @@ def evaluate_fillers(
     if orders:
         if not state and (default_path := os.environ.get(STATE_VARIABLE)):
             state = Path(default_path)
-        _run_locally(orders, aws, fillers, state, now, policy, shadow, dry_run=dry_run, as_json=json)
+        _run_locally(
+            orders, unfilled, aws, fillers, state, now, policy, shadow, dry_run=dry_run, as_json=json
+        )
         return
     local_options = {"fillers": fillers, "state": state, "now": now, "policy": policy, "shadow": shadow}
+    local_options |= {
+        "unfilled-orders": unfilled.unfilled_orders,
+        "order-service-url": unfilled.order_service_url,
+    }
     for name, value in local_options.items():
         if value:
             raise InvalidInputError(f"--{name} goes with --orders; a stack has its own")
@@ -142,6 +156,7 @@ def _handle_later_run(file: StateFile, now: int, *, dry_run: bool) -> None:
 
 def _run_locally(
     order_paths: Sequence[str],
+    unfilled: UnfilledOptions,
     aws: AwsOptions,
     fillers_path: Path | None,
     state: Path | None,
@@ -156,9 +171,11 @@ def _run_locally(
     shadow_policy = load_policy(shadow_source) if shadow_source else None
     directory = read_fillers(fillers_path) if fillers_path else None
     policy_paths = [Path(name) for name in (policy_source, shadow_source) if name]
+    selector = create_outcome_selector(unfilled)
     with show_progress("Reading orders"):
         paths = expand_paths(order_paths, other_files=[fillers_path, state, *policy_paths])
-        orders = read_orders(*paths, create_session=lambda: create_aws_session(aws))
+        orders = read_orders(*paths, create_session=lambda: create_aws_session(aws), selector=selector)
+    print_input_notes(selector)
     has_state = state and state.exists() and state.stat().st_size
     # Omitting --fillers by mistake would otherwise give every filler a new id, without its block.
     if has_state and not directory:

@@ -4,6 +4,7 @@ An unfilled order in a file is a fade, so the orders that a sweep would classify
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from operator import attrgetter
 
 from msgspec import Struct
@@ -26,6 +27,7 @@ from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch, OrderSource, Or
 
 # The file may be replayed under any policy, so every chain and token must be complete.
 _POLICY = Policy(excluded_chains=(), permissioned_tokens=())
+_ORDERS_PER_FETCH = 5_000  # each fetch has its own time budget
 
 
 class ExtractSummary(
@@ -60,6 +62,73 @@ class ExtractSummary(
     address_count: int = 0  # in the fillers file
 
 
+class OutcomeSelector:
+    """Keeps the orders whose outcomes are known, and counts the others in `summary`."""
+
+    def __init__(
+        self, status_client: OrderStatusClient | None = None, unfilled_orders: UnfilledOrders | None = None
+    ) -> None:
+        self.status_client = status_client
+        self.unfilled_orders = unfilled_orders
+        self.summary = ExtractSummary(requested_since=0, since=0)
+
+    def select_orders(self, orders: Sequence[Order], coverage: Coverage) -> list[Order]:
+        """`orders` has no duplicates."""
+        filled_orders: list[Order] = []
+        unfilled_orders: list[Order] = []
+        for order in orders:
+            if order.deadline > coverage.loaded_through:
+                self.summary.not_loaded_count += 1
+            else:
+                (filled_orders if order.is_filled else unfilled_orders).append(order)
+        resolved_orders = self._sanitize_orders(self._resolve_pending_orders(unfilled_orders, coverage))
+        return self._sanitize_orders(filled_orders) + self._filter_unconfirmed(resolved_orders, coverage)
+
+    def _resolve_pending_orders(self, orders: Sequence[Order], coverage: Coverage) -> list[Order]:
+        def is_pending(order: Order) -> bool:
+            return classify_order(order, coverage, _POLICY) is OrderClassification.PENDING
+
+        resolved_orders = [order for order in orders if not is_pending(order)]
+        if self.status_client:
+            for batch in batched(filter(is_pending, orders), _ORDERS_PER_FETCH, strict=False):
+                answered_orders = self.status_client.fetch_statuses(batch).orders
+                resolved_orders += [order for order in answered_orders if not is_pending(order)]
+        if coverage.needs_status:
+            self.summary.unanswered_count += len(orders) - len(resolved_orders)
+        else:
+            self.summary.chain_behind_count += len(orders) - len(resolved_orders)
+        return resolved_orders
+
+    def _sanitize_orders(self, orders: Sequence[Order]) -> list[Order]:
+        """Return only rows that the file reader accepts. Omitting a fill would raise its filler's rate."""
+        valid_orders = []
+        for order in orders:
+            if error := find_order_error(order):
+                self.record_invalid_rows(1, [f"quote {escape_control_characters(order.quote_id)}: {error}"])
+            if not (error or order.is_unreadable):
+                valid_orders.append(order)
+            elif order.is_filled or order.is_unreadable:
+                valid_orders.append(_convert_to_untimed_fill(order))
+        return valid_orders
+
+    def _filter_unconfirmed(self, orders: list[Order], coverage: Coverage) -> list[Order]:
+        confirmed_orders = [
+            order
+            for order in orders
+            if order.status is not None
+            or classify_order(order, coverage, _POLICY) is not OrderClassification.NEVER_FILLED
+        ]
+        if self.unfilled_orders == "ignore":
+            self.summary.unconfirmed_ignored_count += len(orders) - len(confirmed_orders)
+            return confirmed_orders
+        self.summary.unconfirmed_written_count += len(orders) - len(confirmed_orders)
+        return orders
+
+    def record_invalid_rows(self, row_count: int, error_messages: Sequence[str]) -> None:
+        self.summary.invalid_count += row_count
+        self.summary.error_messages = [*self.summary.error_messages, *error_messages][:MAX_PROBLEMS]
+
+
 class OrderExtractor:
     def __init__(
         self,
@@ -71,11 +140,10 @@ class OrderExtractor:
         unfilled_orders: UnfilledOrders = "fade",
     ) -> None:
         self._source = source
-        self._status_client = status_client
+        self._selector = OutcomeSelector(status_client, unfilled_orders)
         self._now = now
-        self._unfilled_orders = unfilled_orders
-        since = now - day_count * DAY
-        self.summary = ExtractSummary(requested_since=since, since=since)
+        self.summary = self._selector.summary
+        self.summary.requested_since = self.summary.since = now - day_count * DAY
 
     def iterate_days(self) -> Iterator[list[Order]]:
         """Yield each day's orders, oldest first. `summary` is complete once the iterator is exhausted."""
@@ -83,8 +151,8 @@ class OrderExtractor:
         for batch in self._read_days():
             # The first batch fixes the coverage: a later load adds nothing to the days already read.
             coverage = coverage or self._compute_coverage(batch)
-            self._record_invalid_rows(batch.invalid, batch.problems)
-            orders = self._select_finished_orders(deduplicate_orders(batch.orders), coverage)
+            self._selector.record_invalid_rows(batch.invalid, batch.problems)
+            orders = self._selector.select_orders(deduplicate_orders(batch.orders), coverage)
             orders.sort(key=attrgetter("deadline", "quote_id", "order_hash"))
             if orders and not self.summary.order_count:
                 self.summary.since = orders[0].deadline
@@ -117,61 +185,8 @@ class OrderExtractor:
         return Coverage(
             loaded_through=loaded_through,
             newest_by_chain=batch.loads.newest_by_chain if batch.loads else None,
-            needs_status=self._status_client is not None,
+            needs_status=self._selector.status_client is not None,
         )
-
-    def _select_finished_orders(self, orders: Sequence[Order], coverage: Coverage) -> list[Order]:
-        filled_orders: list[Order] = []
-        unfilled_orders: list[Order] = []
-        for order in orders:
-            if order.deadline > coverage.loaded_through:
-                self.summary.not_loaded_count += 1
-            else:
-                (filled_orders if order.is_filled else unfilled_orders).append(order)
-        resolved_orders = self._sanitize_orders(self._resolve_pending_orders(unfilled_orders, coverage))
-        return self._sanitize_orders(filled_orders) + self._filter_unconfirmed(resolved_orders, coverage)
-
-    def _resolve_pending_orders(self, orders: Sequence[Order], coverage: Coverage) -> list[Order]:
-        def is_pending(order: Order) -> bool:
-            return classify_order(order, coverage, _POLICY) is OrderClassification.PENDING
-
-        resolved_orders = [order for order in orders if not is_pending(order)]
-        if self._status_client:
-            answered_orders = self._status_client.fetch_statuses(list(filter(is_pending, orders))).orders
-            resolved_orders += [order for order in answered_orders if not is_pending(order)]
-            self.summary.unanswered_count += len(orders) - len(resolved_orders)
-        else:
-            self.summary.chain_behind_count += len(orders) - len(resolved_orders)
-        return resolved_orders
-
-    def _sanitize_orders(self, orders: Sequence[Order]) -> list[Order]:
-        """Return only rows that the file reader accepts. Omitting a fill would raise its filler's rate."""
-        valid_orders = []
-        for order in orders:
-            if error := find_order_error(order):
-                self._record_invalid_rows(1, [f"quote {escape_control_characters(order.quote_id)}: {error}"])
-            if not (error or order.is_unreadable):
-                valid_orders.append(order)
-            elif order.is_filled or order.is_unreadable:
-                valid_orders.append(_convert_to_untimed_fill(order))
-        return valid_orders
-
-    def _filter_unconfirmed(self, orders: list[Order], coverage: Coverage) -> list[Order]:
-        confirmed_orders = [
-            order
-            for order in orders
-            if order.status is not None
-            or classify_order(order, coverage, _POLICY) is not OrderClassification.NEVER_FILLED
-        ]
-        if self._unfilled_orders == "ignore":
-            self.summary.unconfirmed_ignored_count += len(orders) - len(confirmed_orders)
-            return confirmed_orders
-        self.summary.unconfirmed_written_count += len(orders) - len(confirmed_orders)
-        return orders
-
-    def _record_invalid_rows(self, row_count: int, error_messages: Sequence[str]) -> None:
-        self.summary.invalid_count += row_count
-        self.summary.error_messages = [*self.summary.error_messages, *error_messages][:MAX_PROBLEMS]
 
 
 def _convert_to_untimed_fill(order: Order) -> Order:

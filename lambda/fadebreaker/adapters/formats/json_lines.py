@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import batched, chain
+from itertools import batched, chain, islice
 from typing import Any, TextIO, override
 lazy import json
 
@@ -16,6 +16,7 @@ type NumberedRecord = tuple[int, Record]
 _BATCH_ROW_COUNT = 250
 _MAX_NESTED_NAME_COUNT = 4_096  # the keys of a map can differ in every record
 _WHITESPACE = re.compile(r"[\s\ufeff]*")
+_PAGE_START = re.compile(r'\{\s*(?:"\w+"\s*:\s*\w+\s*,\s*)*"Items"\s*:\s*\[')
 _STRING_START = re.compile(r'"(?:[^"\\]|\\.)*+')
 
 
@@ -28,11 +29,21 @@ class JsonTable(Table):
         self._file = file
         self._decoder = json.JSONDecoder()  # unlike msgspec, it accepts the NaN that Python and DuckDB write
         self._text, self._position, self._line_number = "", 0, 1
-        self.records = self._parse_records()
+        self.is_scan = False  # the records are the items of a DynamoDB scan
+        self.pages: list[Record] = []  # those of the scan that have been read, without their items
+        self._records = self._parse_records()
+        self._first_records = list(islice(self._records, 1))
+
+    @property
+    def first_record(self) -> Record | None:
+        return next((record for _, record in self._first_records), None)
+
+    def iterate_record_batches(self) -> Iterator[Sequence[NumberedRecord]]:
+        return batched(chain(self._first_records, self._records), _BATCH_ROW_COUNT, strict=False)
 
     @override
     def read_batches(self, columns: Collection[str]) -> Iterator[ColumnBatch]:
-        for batch in batched(self.records, _BATCH_ROW_COUNT, strict=False):
+        for batch in self.iterate_record_batches():
             key_tuples = dict.fromkeys(tuple(record) for _, record in batch)
             keys = dict.fromkeys(chain.from_iterable(key_tuples))
             self.header = list(dict.fromkeys(self.header) | keys)
@@ -46,12 +57,12 @@ class JsonTable(Table):
                 ):
                     self.nested_names |= dict.fromkeys(iterate_nested_names(record))
             cells = {
-                name: self._read_column(batch, name, [k for k in keys if normalize_name(k) == name.lower()])
+                name: self.read_column(batch, name, [k for k in keys if normalize_name(k) == name.lower()])
                 for name in columns
             }
             yield ColumnBatch(cells, [line_number for line_number, _ in batch])
 
-    def _read_column(self, batch: Sequence[NumberedRecord], name: str, keys: Sequence[str]) -> Sequence[str]:
+    def read_column(self, batch: Sequence[NumberedRecord], name: str, keys: Sequence[str]) -> Sequence[str]:
         """`keys` are the spellings of the column, which can differ among concatenated files."""
         if not keys:
             return [""] * len(batch)
@@ -70,7 +81,24 @@ class JsonTable(Table):
 
     def _parse_records(self) -> Iterator[NumberedRecord]:
         while self._skip_whitespace():
-            yield self._line_number, self._parse_object()
+            if page_start := _PAGE_START.match(self._text, self._position):
+                self.is_scan = True
+                self._advance_to(page_start.end())
+                yield from self._parse_page()
+            else:
+                yield self._line_number, self._parse_object()
+
+    def _parse_page(self) -> Iterator[NumberedRecord]:
+        """Read the items one at a time, since the AWS CLI writes a whole table as one object."""
+        while (character := self._skip_whitespace()) != "]":
+            if not character:
+                raise self.create_error("the file ends inside the Items array", self._line_number)
+            if character == ",":
+                self._advance_to(self._position + 1)
+            else:
+                yield self._line_number, self._parse_object()
+        self._text, self._position = '{"Items":[' + self._text[self._position :], 0
+        self.pages.append(self._parse_object())
 
     def _advance_to(self, position: int) -> None:
         self._line_number += self._text.count("\n", self._position, position)

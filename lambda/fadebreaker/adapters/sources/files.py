@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import batched
 
 from fadebreaker.adapters.formats.cell_parsers import normalize_name
 from fadebreaker.adapters.formats.input_files import open_table
@@ -26,35 +27,81 @@ from fadebreaker.domain.orders.validation import (
     TimeColumnValidator,
     find_order_error,
 )
+from fadebreaker.services.extract import OutcomeSelector
+lazy from fadebreaker.adapters.sources.order_feeds import FeedJoiner, is_feed_record
+lazy from fadebreaker.adapters.sources.posted_order_files import PostedOrderReader, is_item_table
+
+_BATCH_ORDER_COUNT = 1_000
 
 
 class _OrderBatches:
-    def __init__(self, paths: Iterable[InputPath], create_session: SessionFactory | None) -> None:
+    def __init__(
+        self, paths: Iterable[InputPath], create_session: SessionFactory | None, selector: OutcomeSelector
+    ) -> None:
         exit_stack = ExitStack()
         self._files = exit_stack.enter_context(stage_files(paths, create_session))
         weakref.finalize(self, exit_stack.close)
+        self._selector = selector
+        # Feeds and items are read once and retained, so that the order service is asked once.
+        self._retained_orders: list[Order] | None = None
 
     def __iter__(self) -> Iterator[list[Order]]:
-        reader = _InputReader()
+        reader, order_files = _InputReader(), []
+        feeds: FeedJoiner | None = None
+        items: PostedOrderReader | None = None
         for file in self._files:
             with open_table(file, REQUIRED_COLUMNS) as table:
-                yield from reader.read_table(table, file.partitions)
+                if isinstance(table, JsonTable) and is_item_table(table):
+                    (items := items or PostedOrderReader()).add_table(table)
+                elif isinstance(table, JsonTable) and is_feed_record(table.first_record or {}):
+                    self._require_unfilled_rule(table)
+                    (feeds := feeds or FeedJoiner()).add_table(table)
+                else:
+                    order_files.append(file)
+                    yield from reader.read_table(table, file.partitions)
         reader.validate_input()
+        if self._retained_orders is None:
+            self._files, self._retained_orders = order_files, self._select_known_outcomes(feeds, items)
+        yield from map(list, batched(self._retained_orders, _BATCH_ORDER_COUNT, strict=False))
+
+    def _require_unfilled_rule(self, table: Table) -> None:
+        if not (self._selector.status_client or self._selector.unfilled_orders):
+            raise table.create_error(
+                "is from the order service's feeds, which record no expiries; give `run` or `backtest` "
+                "--order-service-url URL to fetch them, --unfilled-orders fade to score each order without "
+                "a fill as a fade, or --unfilled-orders ignore to omit those"
+            )
+
+    def _select_known_outcomes(
+        self, feeds: FeedJoiner | None, items: PostedOrderReader | None
+    ) -> list[Order]:
+        selector = self._selector
+        if not (feeds or items) and (selector.status_client or selector.unfilled_orders == "ignore"):
+            raise InvalidInputError(
+                "--order-service-url and --unfilled-orders ignore apply only to the order service's feeds "
+                "and PostedOrders items; in an order file, an order without a fill was never filled"
+            )
+        return (feeds.join_orders(selector) if feeds else []) + (items.list_orders(selector) if items else [])
 
 
 def iterate_order_batches(
-    paths: Iterable[InputPath], create_session: SessionFactory | None = None
+    paths: Iterable[InputPath],
+    create_session: SessionFactory | None = None,
+    selector: OutcomeSelector | None = None,
 ) -> Iterable[list[Order]]:
-    """Return the rows of all `paths`, duplicates included, in bounded batches that are not retained.
+    """Return the rows of all `paths`, duplicates included, in bounded batches.
 
     Each iteration reads from the start, also for standard input. Some checks need the whole input, so the
     batches are known to be valid only at the end of an iteration. `create_session` is called for S3 URLs.
+    `selector` handles the orders of feeds and `PostedOrders` items that have no outcome.
     """
-    return _OrderBatches(paths, create_session)
+    return _OrderBatches(paths, create_session, selector or OutcomeSelector())
 
 
-def read_orders(*paths: InputPath, create_session: SessionFactory | None = None) -> list[Order]:
-    return [*batch for batch in iterate_order_batches(paths, create_session)]
+def read_orders(
+    *paths: InputPath, create_session: SessionFactory | None = None, selector: OutcomeSelector | None = None
+) -> list[Order]:
+    return [*batch for batch in iterate_order_batches(paths, create_session, selector)]
 
 
 class _InputReader:

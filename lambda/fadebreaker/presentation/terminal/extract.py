@@ -1,4 +1,4 @@
-"""The text that `extract` prints."""
+"""The orders that `extract` wrote, and those that it or a reader of feeds omitted."""
 
 from collections.abc import Iterator
 
@@ -34,3 +34,16 @@ def _iterate_lines(summary: ExtractSummary, day_count: int) -> Iterator[str]:
             yield f"Omitted as {reason}: {order_count:,}"
     if path := summary.fillers_output:
         yield f"Addresses written to {escape_control_characters(path)}: {summary.address_count:,}"
+
+
+def iterate_input_notes(summary: ExtractSummary) -> Iterator[str]:
+    order_counts = {
+        "Unfilled orders scored as fades, unconfirmed by an order service": summary.unconfirmed_written_count,
+        "Omitted as unfilled, unconfirmed by an order service": summary.unconfirmed_ignored_count,
+        "Omitted as unfilled, at a time that the fills feed does not cover": summary.not_loaded_count,
+        "Omitted as unfilled, on a chain with no later fill": summary.chain_behind_count,
+        "Omitted as unresolved, with no final answer from an order service": summary.unanswered_count,
+        "Inconsistent orders, scored as clean if filled and otherwise omitted": summary.invalid_count,
+    }
+    yield from (f"{label}: {order_count:,}" for label, order_count in order_counts.items() if order_count)
+    yield from (f"  {message}" for message in summary.error_messages)
