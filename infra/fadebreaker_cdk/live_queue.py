@@ -19,7 +19,7 @@ _MAX_CONCURRENCY = 5  # a new account has 10 in total, and a backlog must leave 
 
 _LIVE_ACCESS: TableAccess = {
     "state": ("GetItem", "UpdateItem"),
-    "operations": ("GetItem", "BatchGetItem", "PutItem", "UpdateItem", "ConditionCheckItem"),
+    "operations": ("BatchGetItem", "Query", "PutItem", "UpdateItem", "ConditionCheckItem"),
     "outcomes": ("Query", "BatchWriteItem"),
     "directory": ("BatchGetItem",),
 }

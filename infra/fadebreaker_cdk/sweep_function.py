@@ -20,7 +20,7 @@ _SWEEP_ACCESS: TableAccess = {
     "directory": ("Scan",),
 }
 _MESSAGE_ACCESS: TableAccess = {"outcomes": ("Scan",)}
-_STATUS_CACHE_ACCESS: TableAccess = {"outcomes": ("Query", "BatchWriteItem")}
+_FORMAT_1_STATUS_ACCESS: TableAccess = {"outcomes": ("Query",)}  # the history starts with those statuses
 _NETWORK_ACTIONS = (
     "ec2:AssignPrivateIpAddresses",
     "ec2:CreateNetworkInterface",
@@ -40,7 +40,7 @@ class SweepFunction(Construct):
         table_statements = tables.build_statements(
             _SWEEP_ACCESS,
             _MESSAGE_ACCESS if config.live else {},
-            _STATUS_CACHE_ACCESS if config.order_service_url else {},
+            _FORMAT_1_STATUS_ACCESS if config.order_service_url else {},
         )
         self.function = BreakerFunction(
             self,

@@ -168,7 +168,7 @@ def create_local_context(
             shadow_policy=shadow_policy,
             has_source=orders is not None,
             has_order_files=orders is not None,
-            stores_statistics=file.is_persistent,
+            keeps_history=file.is_persistent,
             max_commit_writes=_MAX_LOCAL_COMMIT_WRITES,
             uses_wall_clock=now is None,
         ),

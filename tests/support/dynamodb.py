@@ -114,13 +114,15 @@ class FakeDynamoDB(LoopbackServer):
         return {"Responses": {table: [item for item in found if item]}, "UnprocessedKeys": unprocessed}
 
     def BatchWriteItem(self, request):
-        ((table, puts),) = request["RequestItems"].items()
-        puts = self._require_distinct(
-            [(table, put["PutRequest"]["Item"]) for put in puts], puts, max_count=25
-        )
-        unprocessed_entries = [puts.pop()] if self.leaves_unprocessed() else []
-        for put in puts:
-            self._store_item(table, put["PutRequest"]["Item"])
+        ((table, writes),) = request["RequestItems"].items()
+        targets = [(table, *parameters.values()) for write in writes for parameters in write.values()]
+        writes = self._require_distinct(targets, writes, max_count=25)
+        unprocessed_entries = [writes.pop()] if self.leaves_unprocessed() else []
+        for write in writes:
+            if "PutRequest" in write:
+                self._store_item(table, write["PutRequest"]["Item"])
+            else:
+                self._delete_item(table, write["DeleteRequest"]["Key"])
         return {"UnprocessedItems": {table: unprocessed_entries} if unprocessed_entries else {}}
 
     def TransactWriteItems(self, request):
@@ -201,8 +203,8 @@ class FakeDynamoDB(LoopbackServer):
         self._count_read(size, request)
         self._page_end = end
         page = [item for item in items[start:end] if _evaluate_condition(request, "FilterExpression", item)]
-        if name := request.get("ProjectionExpression"):
-            page = [{name: item[name]} for item in page]
+        if names := request.get("ProjectionExpression"):
+            page = [{name: item[name] for name in names.split(", ")} for item in page]
         continuation = (
             {"LastEvaluatedKey": {key: items[end - 1][key] for key in self._keys[table]}}
             if end < len(items)
@@ -233,6 +235,12 @@ class FakeDynamoDB(LoopbackServer):
         self.tables[table][partition][sort] = item
         self._scanned_items.pop(table, None)
         self.units["write"] += weight * ceil(size / 1024)
+
+    def _delete_item(self, table, key):
+        partition, sort = self._get_key(table, key)
+        item = self.tables[table][partition].pop(sort, key)
+        self._scanned_items.pop(table, None)
+        self.units["write"] += ceil(_compute_size(item) / 1024)
 
     def _count_read(self, size, request):
         self.units["read"] += ceil(max(size, 1) / 4096) * (1 if request.get("ConsistentRead") else 0.5)

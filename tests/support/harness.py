@@ -9,7 +9,8 @@ from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 from fadebreaker.domain.decisions.policy import STANDARD
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.orders.classification import LoadWatermarks
-from fadebreaker.services.context import AppContext, Caches, ServiceSettings
+from fadebreaker.services.context import AppContext, ServiceSettings
+from fadebreaker.services.history.buckets import BucketCache
 from fadebreaker.services.live import evaluate_filler, store_messages
 from fadebreaker.services.ports import MAX_COMMIT_WRITES, OrderBatch
 from fadebreaker.services.records import FillerRecord, RecordUpdate, Transaction
@@ -36,7 +37,7 @@ class BreakerHarness:
         self.loaded_through = None  # None for a complete source
         self.source = self
         self.order_service = None
-        self.statistics_cache = {}
+        self.cache = BucketCache()
         self.unfilled_orders = "fade"
         self.live = False
         self.max_commit_writes = MAX_COMMIT_WRITES
@@ -78,7 +79,7 @@ class BreakerHarness:
                 has_order_service=self.order_service is not None,
                 max_commit_writes=self.max_commit_writes,
             ),
-            caches=Caches(statistics=self.statistics_cache),
+            cache=self.cache,
             store=store or self.store,
             clock=lambda: self.now,
             source=self.source,

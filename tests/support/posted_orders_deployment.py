@@ -6,7 +6,7 @@ from fadebreaker import Breaker
 from fadebreaker.adapters.sources.order_status_client import HttpOrderStatusClient
 from fadebreaker.adapters.sources.posted_orders import PostedOrderSource
 from fadebreaker.common.timestamps import MINUTE
-from fadebreaker.services.context import Caches
+from fadebreaker.services.history.buckets import BucketCache
 from tests.support.factories import NOW, make_order_hash, make_orders, make_policy
 from tests.support.posted_orders import PostedOrdersTable
 
@@ -26,7 +26,7 @@ class PostedOrdersDeployment:
 
     def restart_process(self):
         self.harness.order_service = HttpOrderStatusClient(self.service.url, timer=self.service.clock)
-        self.caches = Caches()
+        self.harness.cache = BucketCache()
 
     def post_orders(self, filler="acme", *, ending=None, has_filler=True, **options):
         """Without `has_filler`, the rows lack that attribute, so the directory identifies the filler."""
@@ -46,4 +46,4 @@ class PostedOrdersDeployment:
     def run_sweep(self, elapsed_seconds=0, **options):
         self.harness.now += elapsed_seconds
         self.dynamodb.calls.clear()
-        return Breaker(replace(self.harness.create_context(), caches=self.caches)).run_sweep(**options)
+        return Breaker(self.harness.create_context()).run_sweep(**options)

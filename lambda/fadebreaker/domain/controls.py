@@ -31,14 +31,10 @@ class Excuse(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
         return self.end + (MAX_EXCUSE_SECONDS if self.order_ids else 0) >= since
 
     def covers_order(self, order: Order, filler: str | None) -> bool:
-        return self.covers_fade((order.quote_id, order.order_hash), order.deadline, order.chain_id, filler)
-
-    def covers_fade(
-        self, ids: tuple[str, str], deadline: int, chain_id: int | None, filler: str | None
-    ) -> bool:
         if self.order_ids:
-            return not self.order_ids.isdisjoint(ids) and self.filler in (None, filler)
-        return self.covers_span(deadline, chain_id, filler)
+            is_named = order.quote_id in self.order_ids or order.order_hash in self.order_ids
+            return is_named and self.filler in (None, filler)
+        return self.covers_span(order.deadline, order.chain_id, filler)
 
     def covers_span(self, deadline: int, chain_id: int | None, filler: str | None) -> bool:
         return (

@@ -32,6 +32,8 @@ class Health(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     unanswered_count: int = 0
     unknown_order_count: int = 0  # the order service is up, and has no status for them
     unenforced_orders: int = 0
+    unreadable_bucket_count: int = 0  # of the order history
+    lacks_orders: bool = False  # the source could not replace those buckets, so no decision was stored
     feed: FeedHealth | None = None
     # The most frequent values, with their order counts.
     unknown_order_types: dict[str, int] = {}

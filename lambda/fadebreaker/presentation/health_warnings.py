@@ -33,6 +33,15 @@ def list_health_warnings(health: Health, counts: OrderCounts, policy: Policy) ->
             health.unattributed_share > policy.unattributed_share,
             f"{health.unattributed_share:.0%} of orders are from addresses that the directory lacks",
         ),
+        (
+            health.unreadable_bucket_count,
+            f"the order history has {format_count(health.unreadable_bucket_count, 'unreadable bucket')}; "
+            + (
+                "no filler is changed while orders are missing"
+                if health.lacks_orders
+                else "the source was read in full"
+            ),
+        ),
         (counts.invalid, f"{format_count(counts.invalid, 'source row')} could not be read"),
         (
             health.untimed_count > max(1, counts.scored * _NOTABLE_UNTIMED_SHARE),

@@ -1,7 +1,7 @@
-"""What every service is given: settings, dependencies and caches. `fadebreaker.bootstrap` builds them."""
+"""What every service is given: settings, dependencies and a cache. `fadebreaker.bootstrap` builds them."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache
 from typing import Protocol
 
 from msgspec import Struct, field
@@ -10,6 +10,7 @@ from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.policy import STANDARD, Policy
 from fadebreaker.domain.orders.classification import UnfilledOrders
 from fadebreaker.domain.orders.order import IDENTITY_DIRECTORY, Order
+from fadebreaker.services.history.buckets import BucketCache
 from fadebreaker.services.ports import (
     MAX_COMMIT_WRITES,
     Clock,
@@ -20,9 +21,7 @@ from fadebreaker.services.ports import (
     OrderStatusClient,
     Store,
 )
-from fadebreaker.services.records import FleetRecord, StatisticsKey
-from fadebreaker.services.row_cache import RowCache
-from fadebreaker.services.status_cache import StatusCache
+from fadebreaker.services.records import FleetRecord
 
 
 class ReadScheduler(Protocol):
@@ -39,24 +38,15 @@ class ServiceSettings(Struct, frozen=True, kw_only=True):
     has_source: bool = False
     has_order_service: bool = False
     has_order_files: bool = False  # the source returns its whole history, not only the window
-    stores_statistics: bool = True  # false where the store ends with the run
+    keeps_history: bool = True  # false where the store ends with the run
     max_commit_writes: int = MAX_COMMIT_WRITES  # for a run's decisions
     # If true, a stored time later than the clock is clock skew, and not a request for an earlier state.
     uses_wall_clock: bool = False
 
 
-class Caches(Struct, frozen=True):
-    """What a process keeps between runs."""
-
-    rows: RowCache = field(default_factory=RowCache)
-    statuses: StatusCache = field(default_factory=StatusCache)
-    # The statistics items as this process last committed them. None is an item that does not exist.
-    statistics: dict[StatisticsKey, bytes | None] = {}
-
-
 class AppContext(Struct, frozen=True, kw_only=True):
     settings: ServiceSettings = ServiceSettings()
-    caches: Caches = field(default_factory=Caches)
+    cache: BucketCache = field(default_factory=BucketCache)  # all that a process keeps between runs
     store: Store
     clock: Clock
     source: OrderSource | None = None
@@ -66,7 +56,7 @@ class AppContext(Struct, frozen=True, kw_only=True):
     cron: CronStores | None = None  # on a dry-run stack, where `store` and `shadow_store` are its own tables
     publishers: Sequence[EventPublisher] = ()
     get_caller: Callable[[], str] = lambda: "unknown"
-    start_read: ReadScheduler = cache
+    start_read: ReadScheduler = functools.cache
 
     @property
     def is_dry_run_stack(self) -> bool:

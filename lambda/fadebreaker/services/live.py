@@ -23,9 +23,9 @@ from fadebreaker.domain.orders.classification import FADES, Coverage, classify_o
 from fadebreaker.domain.orders.order import Order, OrderStatus, resolve_filler
 from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.history.reading import load_window, read_fleet_record
 from fadebreaker.services.publishing import commit_and_publish
-from fadebreaker.services.records import LastRun, Transaction, WindowSnapshot
-from fadebreaker.services.snapshots import is_snapshot_valid
+from fadebreaker.services.records import LastRun, Transaction
 from fadebreaker.services.sweep.plan import FillerDecision, build_filler_decision
 
 
@@ -57,23 +57,29 @@ def evaluate_filler(context: AppContext, filler: str) -> FillerDecision | None:
 
 def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | None:
     store, policy = context.store, context.policy
-    fleet_record, record, now = store.get_fleet_record(), store.get_record(filler), context.clock()
+    fleet_record, record, now = read_fleet_record(context), store.get_record(filler), context.clock()
     controls, last_run = fleet_record.controls, fleet_record.last_run
     if (
         controls.stop
         or record.state.is_blocked(now)
-        or (context.settings.has_source and not _has_snapshots(last_run))
+        or (context.settings.has_source and not _has_checked_feed(last_run))
     ):
         return None
     # For a busy filler the last hour nearly always rules out a block, at a fraction of the cost.
     recent = _build_window(context, filler, store.list_messages(filler, since=now - HOUR), controls, now)
     if recent.clean_deadlines and recent.count_consecutive_fades() < policy.live_fade_run:
         return None
-    snapshot = store.get_snapshot(filler) or WindowSnapshot(filler=filler, orders=[])
-    messages = store.list_messages(filler, since=now - policy.window_seconds)
-    window = _build_window(context, filler, [*snapshot.orders, *messages], controls, now)
-    if context.settings.has_source and not is_snapshot_valid(snapshot, window, fleet_record, policy):
+    history = load_window(context, fleet_record, since := now - policy.window_seconds, now)
+    if history.unreadable_spans:
         return None
+    stored_orders = [
+        replace(entry.order, is_outcome_reported=entry.known_at > 0)
+        for entry in history.entries.values()
+        if entry.filler == filler
+    ]
+    window = _build_window(
+        context, filler, [*stored_orders, *store.list_messages(filler, since=since)], controls, now
+    )
     health = last_run.health if context.settings.has_source and last_run else None
     if health and health.feed and _is_feed_biased(health.feed, filler, window, health.loaded_through):
         return None
@@ -124,11 +130,9 @@ def _build_window(
     ).windows.get(filler, SlidingWindow(context.policy))
 
 
-def _has_snapshots(last_run: LastRun | None) -> bool:
-    """Whether a sweep has stored snapshots, and found the feed unbiased."""
-    return bool(
-        last_run and last_run.has_snapshots and not ((feed := last_run.health.feed) and feed.is_biased)
-    )
+def _has_checked_feed(last_run: LastRun | None) -> bool:
+    """Whether a sweep in live mode has stored the source's orders, and found the feed unbiased."""
+    return bool(last_run and last_run.coverage and (feed := last_run.health.feed) and not feed.is_biased)
 
 
 def _is_feed_biased(feed: FeedHealth, filler: str, window: SlidingWindow, loaded_through: int) -> bool:

@@ -11,7 +11,7 @@ from fadebreaker.domain.incidents.fleet_fading import RecentFade
 from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.comparison.pairing import Diagnosis
-from fadebreaker.services.records import FillerRecord, FleetRecord, StatisticsKey, Transaction, WindowSnapshot
+from fadebreaker.services.records import FillerRecord, FleetRecord, ItemKey, ItemWrite, Transaction
 
 type Clock = Callable[[], int]
 
@@ -78,11 +78,8 @@ class EventPublisher(Protocol):
 class StateStore(Protocol):
     """Filler records, the fleet record and the audit log, which commit together."""
 
-    def get_fleet_record(self, statistics_keys: Sequence[StatisticsKey] = ()) -> FleetRecord:
-        """The statistics items are read in the same request."""
-
-    def iterate_statistics(self, partition: str, *, start: str = "0", end: str = "~") -> Iterator[bytes]:
-        """Yield the bodies with a sort key from `start` to `end`, highest key first."""
+    def get_fleet_record(self, item_keys: Sequence[ItemKey] = ()) -> FleetRecord:
+        """The items are read in the same request."""
 
     def list_records(self) -> dict[str, FillerRecord]: ...
 
@@ -107,15 +104,23 @@ class StateStore(Protocol):
         """
 
 
-class SnapshotStore(Protocol):
-    def put_snapshots(self, snapshots: Sequence[WindowSnapshot], *, expires: int) -> None: ...
+class HistoryStore(Protocol):
+    def iterate_items(
+        self, partition: str, *, start: str = "0", end: str = "~"
+    ) -> Iterator[tuple[str, bytes]]:
+        """Yield the sort key and the body of each item with a sort key from `start` to `end`, in order."""
 
-    def get_snapshot(self, filler: str) -> WindowSnapshot | None: ...
+    def replace_items(self, writes: Sequence[ItemWrite], deleted_keys: Sequence[ItemKey]) -> None:
+        """Store every write without a condition, and only then delete."""
 
-    def list_snapshots(self) -> list[WindowSnapshot]: ...
+    def list_format_1_snapshots(self) -> list[tuple[str, list[Order]]]:
+        """Return each filler's orders. Those whose outcome was known have `is_outcome_reported` set."""
+
+    def list_format_1_statuses(self) -> list[Order]:
+        """Return the orders with their cached status from the order service."""
 
 
-class OrderCache(Protocol):
+class MessageStore(Protocol):
     def put_messages(
         self,
         messages: Sequence[tuple[str, Order]],
@@ -133,11 +138,6 @@ class OrderCache(Protocol):
     def iterate_messages(self, *, since: int) -> Iterator[Order]:
         """Yield every filler's messages, in any order."""
 
-    def put_cached_statuses(self, orders: Sequence[Order], *, ttl_seconds: int) -> None:
-        """Store final statuses from the order service."""
-
-    def list_cached_statuses(self, *, since: int) -> list[Order]: ...
-
 
 class DiagnosisStore(Protocol):
     def put_diagnoses(self, diagnoses: Sequence[Diagnosis]) -> None:
@@ -146,7 +146,7 @@ class DiagnosisStore(Protocol):
     def list_diagnoses(self, *, since: int) -> list[Diagnosis]: ...
 
 
-class Store(StateStore, SnapshotStore, OrderCache, DiagnosisStore, Protocol):
+class Store(StateStore, HistoryStore, MessageStore, DiagnosisStore, Protocol):
     pass
 
 

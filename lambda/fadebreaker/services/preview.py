@@ -1,10 +1,11 @@
-"""What a run would decide now, on the snapshots that the last run stored."""
+"""What a run would decide now, on the orders that the last run stored."""
 
 from collections.abc import Mapping
 
 from fadebreaker.domain.orders.aggregation import build_windows
 from fadebreaker.domain.orders.classification import Coverage
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.history.reading import load_window, read_fleet_record
 from fadebreaker.services.records import FillerRecord, FleetRecord
 from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, plan_run
 
@@ -12,20 +13,20 @@ from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, plan_run
 def preview_decisions(
     context: AppContext, fleet_record: FleetRecord, records: Mapping[str, FillerRecord], now: int
 ) -> list[FillerDecision]:
-    """Empty if the last run stored no snapshots. It stores them whenever it leaves a block unapplied."""
-    if not (last_run := fleet_record.last_run) or not last_run.has_snapshots:
+    """Empty if no run is stored, or if a part of the window is unreadable."""
+    if not (last_run := fleet_record.last_run):
         return []
-    known_orders = [
-        (snapshot.filler, order)
-        for snapshot in context.store.list_snapshots()
-        for order in snapshot.orders
-        if order.is_outcome_reported
-    ]
     policy, controls = context.get_policy(fleet_record), fleet_record.controls
+    history = load_window(context, read_fleet_record(context), now - policy.window_seconds, now)
+    if history.unreadable_spans or not history.entries:
+        return []
+    entries = history.entries.values()
     fleet_windows = build_windows(
-        [order for _, order in known_orders],
-        coverage=Coverage(loaded_through=last_run.health.loaded_through, reported_through=now),
-        directory={order.address: filler for filler, order in known_orders},
+        [entry.order for entry in entries if entry.known_at or last_run.coverage],
+        # A snapshot of format 1 marks each known outcome as reported.
+        coverage=last_run.coverage
+        or Coverage(loaded_through=last_run.health.loaded_through, reported_through=now),
+        directory={entry.order.address: entry.filler for entry in entries},
         excuses=controls.list_excuses(policy),
         now=now,
         policy=policy,

@@ -14,11 +14,11 @@ from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.events import AuditEvent, DecisionDetails
 from fadebreaker.domain.health import Health
 from fadebreaker.domain.orders.aggregation import OrderCounts
-from fadebreaker.domain.orders.order import Order
+from fadebreaker.domain.orders.classification import Coverage
 
 ADDRESS_SUFFIX_LENGTH = 8
 
-type StatisticsKey = tuple[str, str]  # a partition and a sort key
+type ItemKey = tuple[str, str]  # a partition and a sort key
 
 
 class FillerRecord(Struct, frozen=True, kw_only=True):
@@ -71,10 +71,11 @@ class LastRun(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     controls_version: int
     filler_count: int  # evaluated or blocked
     block_limit: int  # the fleet cap is reached when `FleetRecord.blocks_started` equals this
-    has_snapshots: bool
+    has_snapshots: bool  # true only in format 1, whose readers require the field
     stopped: bool
     foreign_write_at: int = 0  # the latest write to the state table by another process, as seen by any run
     fades_per_second: float = 0  # the fleet's mean over the window, without excused fades
+    coverage: Coverage | None = None  # with which commands classify the stored orders; None in format 1
 
 
 def get_shadow_start(last_run: LastRun | None, policy: Policy | None, default: int) -> int:
@@ -89,16 +90,7 @@ class FleetRecord(Struct, frozen=True, kw_only=True):
     # Every new block adds one, so the live handler can apply the fleet cap without reading every filler.
     blocks_started: int = 0
     last_run: LastRun | None = None
-    statistics: Mapping[StatisticsKey, bytes] = {}  # the requested items that exist
-
-
-class WindowSnapshot(Struct, frozen=True, kw_only=True):
-    """A filler's orders as a sweep read them, so that it can be evaluated without the source."""
-
-    filler: str
-    at: int = 0  # when that sweep ran
-    orders: list[Order]  # those whose outcome was known have `is_outcome_reported` set
-    complete: bool = True
+    items: Mapping[ItemKey, bytes] = {}  # the requested items that exist
 
 
 class RecordUpdate(Struct, frozen=True):
@@ -113,12 +105,14 @@ class RecordUpdate(Struct, frozen=True):
         return 1 + 2 * len(self.events)
 
 
-class StatisticsWrite(Struct, frozen=True):
-    key: StatisticsKey
+class ItemWrite(Struct, frozen=True):
+    """A binary item of the operations table."""
+
+    key: ItemKey
     body: bytes
     expires: int
-    is_conditional: bool
-    expected_body: bytes | None  # None: the item does not exist
+    is_conditional: bool = False
+    expected_body: bytes | None = None  # None: the item does not exist
 
 
 class Transaction(Struct, frozen=True, kw_only=True):
@@ -131,7 +125,7 @@ class Transaction(Struct, frozen=True, kw_only=True):
     last_run: LastRun | None = None  # condition: no later run is stored
     controls: FleetControls | None = None
     fleet_events: Sequence[AuditEvent] = ()
-    statistics: Sequence[StatisticsWrite] = ()  # condition: each conditional one has its expected body
+    items: Sequence[ItemWrite] = ()  # condition: each conditional one has its expected body
 
     @property
     def events(self) -> list[AuditEvent]:

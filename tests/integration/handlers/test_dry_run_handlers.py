@@ -88,7 +88,7 @@ def test_store_of_cron_table_rejects_every_write(functions):
     with pytest.raises(InvalidInputError, match="read-only"):
         store.commit(Transaction(new_block_count=1))
     with pytest.raises(InvalidInputError, match="read-only"):
-        store.put_cached_statuses(make_orders(faded=1), ttl_seconds=60)
+        store.put_messages([("acme", order) for order in make_orders(faded=1)], ttl_seconds=60)
 
 
 @pytest.mark.parametrize("seed", range(3))

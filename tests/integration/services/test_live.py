@@ -24,7 +24,7 @@ def test_third_consecutive_fade_blocks_without_warehouse_query(harness_per_store
     assert len(harness.run_command("explain", filler="acme")["faded_orders"]) == 3
 
 
-def test_live_handler_scores_snapshot_merged_with_messages(harness_per_store):
+def test_live_handler_scores_history_merged_with_messages(harness_per_store):
     harness = enable_live_mode(harness_per_store, make_orders(clean=97, ending=NOW - 2 * HOUR))
     harness.deliver_messages(*make_fades(), at=NOW + 105)
     assert harness.list_blocked() == []
@@ -78,13 +78,13 @@ def test_live_mode_blocks_and_decays_without_warehouse(harness_per_store):
     assert harness.list_event_types() == ["block", "decay"]
 
 
-def test_live_handler_does_not_block_on_snapshot_from_older_sweep(harness_per_store):
+def test_live_handler_uses_orders_of_newer_sweep_that_an_older_one_overlaps(harness_per_store):
     harness = harness_per_store
     harness.live = True
     harness.add_orders(make_orders(clean=1, ending=NOW - 4000))
 
     def run_newer_sweep(_, method):
-        if method == "put_snapshots":
+        if method == "commit" and len(harness.orders) == 1:
             harness.add_orders(make_orders(clean=97))
             harness.run_sweep(NOW + 60)
 

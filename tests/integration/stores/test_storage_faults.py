@@ -57,7 +57,7 @@ def test_unprocessed_keys_are_retried_and_never_treated_as_missing(dynamodb_harn
     fake_dynamodb.leaves_unprocessed = lambda: next(calls) % 3 < 2
     assert dynamodb_harness.store.get_fleet_record().last_run.at == NOW - 3 * HOUR
     assert dynamodb_harness.run_sweep(NOW).outcome == "stopped"
-    assert dynamodb_harness.store.get_snapshot("acme")
+    assert dynamodb_harness.run_command("status")["fillers"][0].would == "block"
 
     fake_dynamodb.leaves_unprocessed = lambda: True
     with pytest.raises(ServiceUnavailableError, match="still had 1 unprocessed keys"):

@@ -8,12 +8,11 @@ from fadebreaker.domain.decisions.state import ProbationState
 from fadebreaker.domain.events import AuditEvent
 from fadebreaker.services.records import (
     FillerRecord,
+    ItemWrite,
     RecordUpdate,
-    StatisticsWrite,
     Transaction,
-    WindowSnapshot,
 )
-from tests.support.factories import NOW, make_order, make_order_hash, make_orders, make_state
+from tests.support.factories import NOW, make_order, make_orders, make_state
 
 pytestmark = pytest.mark.parametrize("make_harness", ["sqlite", "fake-dynamodb", "moto"], indirect=True)
 
@@ -120,27 +119,19 @@ def test_messages_are_deduplicated_and_listed_by_filler_and_time(store):
         store.put_messages(
             [("a", order) for order in [old, *recent, *recent]] + [("b", other)], ttl_seconds=9
         )
-    store.put_cached_statuses([old], ttl_seconds=9)
 
     assert sorted(store.list_messages("a", since=recent[0].deadline)) == sorted(recent)
     assert len(list(store.iterate_messages(since=0))) == 32
-    assert store.list_cached_statuses(since=0) == [old]
 
 
-def test_snapshot_is_marked_incomplete_above_size_limit(store):
-    small = WindowSnapshot(filler="a", orders=make_orders(clean=3))
-    large = WindowSnapshot(
-        filler="b", orders=[make_order(order_hash=make_order_hash(index)) for index in range(12_000)]
+def test_replace_items_stores_and_deletes_and_lists_in_key_order(store):
+    store.replace_items([ItemWrite(("items", f"{number:02d}"), b"old", NOW) for number in range(30)], [])
+
+    store.replace_items(
+        [ItemWrite(("items", "30"), b"new", NOW)], [("items", f"{number:02d}") for number in range(1, 30)]
     )
 
-    store.put_snapshots([small, large], expires=NOW)
-
-    assert (store.get_snapshot("a"), store.get_snapshot("b").complete, store.get_snapshot("c")) == (
-        small,
-        False,
-        None,
-    )
-    assert sorted(snapshot.filler for snapshot in store.list_snapshots()) == ["a", "b"]
+    assert list(store.iterate_items("items")) == [("00", b"old"), ("30", b"new")]
 
 
 def test_shadow_store_shares_only_controls(harness_per_store):
@@ -157,17 +148,17 @@ def test_shadow_store_shares_only_controls(harness_per_store):
     assert (list(shadow.list_records()), shadow.get_fleet_record().blocks_started) == (["a"], 1)
 
 
-def test_statistics_write_is_conditional_on_expected_body(harness_per_store):
+def test_item_write_is_conditional_on_expected_body(harness_per_store):
     store, key = harness_per_store.store, ("counts", "1")
 
-    def commit_statistics(body, expected_body):
-        store.commit(Transaction(statistics=[StatisticsWrite(key, body, NOW, True, expected_body)]))
+    def commit_item(body, expected_body):
+        store.commit(Transaction(items=[ItemWrite(key, body, NOW, True, expected_body)]))
 
-    commit_statistics(b"first", None)
+    commit_item(b"first", None)
     for expected_body in (None, b"other"):
         with pytest.raises(WriteConflictError):
-            commit_statistics(b"rejected", expected_body)
-    commit_statistics(b"second", b"first")
+            commit_item(b"rejected", expected_body)
+    commit_item(b"second", b"first")
 
-    assert store.get_fleet_record([key, ("counts", "2")]).statistics == {key: b"second"}
-    assert list(store.iterate_statistics("counts")) == [b"second"]
+    assert store.get_fleet_record([key, ("counts", "2")]).items == {key: b"second"}
+    assert list(store.iterate_items("counts")) == [(key[1], b"second")]

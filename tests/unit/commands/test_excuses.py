@@ -207,7 +207,7 @@ def test_excuse_reports_that_it_was_stored_when_revocation_fails(harness, faded_
     assert harness.list_blocked() == []
 
 
-def test_excuse_order_revokes_block_when_statistics_cannot_be_read(harness, monkeypatch):
+def test_excuse_order_revokes_block_when_history_cannot_be_read(harness, monkeypatch):
     orders = make_orders(faded=3)
     harness.add_orders(orders)
     harness.run_sweep()
@@ -215,7 +215,7 @@ def test_excuse_order_revokes_block_when_statistics_cannot_be_read(harness, monk
     def fail_read(*_):
         raise ServiceUnavailableError("read failed")
 
-    monkeypatch.setattr("fadebreaker.services.commands.excuse.load_order_segments", fail_read)
+    monkeypatch.setattr("fadebreaker.services.commands.excuse.load_window", fail_read)
 
     response = harness.run_command("excuse", order=[order.quote_id for order in orders])
 
@@ -225,9 +225,9 @@ def test_excuse_order_revokes_block_when_statistics_cannot_be_read(harness, monk
     )
 
 
-def test_excuse_order_gives_no_warning_when_last_run_stored_no_statistics(harness):
+def test_excuse_order_gives_no_warning_when_last_run_stored_no_history(harness):
     harness.add_orders(orders := make_orders(clean=20, faded=1))
-    Breaker(replace_settings(harness.create_context(), stores_statistics=False)).run_sweep()
+    Breaker(replace_settings(harness.create_context(), keeps_history=False)).run_sweep()
 
     assert harness.run_command("excuse", order=orders[-1].quote_id)["unmatched_order_ids"] == []
 

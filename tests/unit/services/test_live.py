@@ -1,8 +1,4 @@
-from random import Random
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import ServiceUnavailableError
@@ -10,7 +6,6 @@ from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.orders.order import OrderStatus
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders
 from tests.support.live import enable_live_mode, make_fades
-from tests.support.stores import StateFile, make_sqlite_harness
 from tests.support.warehouse import DuckWarehouse
 
 
@@ -185,7 +180,7 @@ def test_late_fills_block_when_reported_before_their_deadlines(harness):
 
 
 @pytest.mark.parametrize(("clean_count", "expected_blocked"), [(5, ["acme"]), (300, [])])
-def test_new_excuse_defers_live_block_only_when_snapshot_is_truncated(harness, clean_count, expected_blocked):
+def test_live_handler_counts_evicted_orders_after_new_excuse(harness, clean_count, expected_blocked):
     enable_live_mode(harness, make_orders(clean=clean_count, ending=NOW - 2 * HOUR))
     harness.run_command("excuse", from_=NOW - 2 * HOUR - 980, to="1h ago")
 
@@ -204,69 +199,3 @@ def test_live_block_uses_block_quota_once_during_warehouse_query(harness):
     harness.deliver_messages(*make_fades("bolt", ending=NOW + 650), at=NOW + 655)
 
     assert harness.list_blocked() == ["acme", "bolt"]
-
-
-def test_snapshot_omits_unscored_order_types(harness):
-    enable_live_mode(
-        harness,
-        make_orders(clean=9, ending=NOW - 2 * HOUR, order_type="Priority"),
-        make_fades(fade_count=1, ending=NOW - HOUR),
-    )
-
-    assert len(harness.store.get_snapshot("acme").orders) == 1
-
-
-@settings(max_examples=40)
-@given(seed=st.integers(0, 10**6), has_warehouse=st.booleans())
-def test_each_order_counts_once_when_messages_are_delayed_duplicated_or_dropped(seed, has_warehouse):
-    random = Random(seed)
-    file = StateFile(None)
-    harness = make_sqlite_harness(file)
-    harness.live, harness.source = True, harness if has_warehouse else None
-    # Blocked, under a threshold that is never exceeded: every order is in flight and passes both watermarks.
-    harness.policy = replace(harness.policy, threshold=0.99, lag_seconds=HOUR)
-    harness.put_state(last_evaluated_at=NOW, blocked_until=NOW + 9 * HOUR, window_start=NOW + 9 * HOUR)
-    deadlines = [
-        NOW + random.randrange(6) * 600 + random.choice([1, 300, 569, 570, 571, 599]) for _ in range(20)
-    ]
-    harness.add_orders(make_order(deadline=deadline, faded=random.random() < 0.5) for deadline in deadlines)
-    delays, delivery_counts = (
-        ([-20, 1, 29, 700, 2000], [0, 1, 1, 3]) if has_warehouse else ([-20, 1, 29], [1, 3])
-    )
-    events = [
-        (order.deadline + random.choice(delays), order)
-        for order in harness.orders
-        for _ in range(random.choice(delivery_counts))
-    ]
-    events += [(NOW + index * 600 + random.randrange(20), None) for index in range(1, 20)]
-    recovery_fade_count = in_flight_count = 0
-    for time, order in sorted(events, key=lambda event: event[0]):
-        if order:
-            harness.deliver_messages(order, at=time)
-            continue
-        harness.loaded_through, before = time // HOUR * HOUR - 300, harness.get_state()
-        harness.run_sweep(time)
-        if details := harness.store.get_record("acme").details:
-            recovery_fade_count += details.scores.new_fade_count
-            in_flight_count += details.scores.in_flight_order_count * (
-                harness.get_state().in_flight_watermark > before.in_flight_watermark
-            )
-            assert harness.get_state().in_flight_watermark <= max(NOW, time - 30)
-    file.close()
-
-    assert (details.scores.new_fade_count, details.watchlist_stats.chronic_order_count, in_flight_count) == (
-        0,
-        20,
-        20,
-    )
-    assert recovery_fade_count == sum(not order.is_filled for order in harness.orders)
-
-
-def test_live_handler_blocks_filler_after_idle_day(harness):
-    enable_live_mode(harness, make_orders(clean=1, ending=NOW - 23 * HOUR))
-    harness.run_sweep(NOW + HOUR)
-    harness.run_sweep(NOW + HOUR + 600)
-
-    harness.deliver_messages(*make_fades(ending=NOW + HOUR + 700), at=NOW + HOUR + 705)
-
-    assert harness.list_blocked() == ["acme"]

@@ -14,8 +14,8 @@ from fadebreaker.common.retry import ThrottledError, retry_when_throttled
 type Item = dict[str, Any]
 
 _MAX_GET_COUNT = 100
-_MAX_PUT_COUNT = 25
-_PUT_THREAD_COUNT = 4
+_MAX_WRITE_COUNT = 25
+_WRITE_THREAD_COUNT = 4
 
 
 def iterate_items(
@@ -52,20 +52,28 @@ def get_items(client: DynamoDBClient, table: str, keys: Sequence[Item]) -> list[
 
 
 def put_items(client: DynamoDBClient, table: str, items: Sequence[Item]) -> None:
+    _write_batches(client, table, [{"PutRequest": {"Item": item}} for item in items])
+
+
+def delete_items(client: DynamoDBClient, table: str, keys: Sequence[Item]) -> None:
+    _write_batches(client, table, [{"DeleteRequest": {"Key": key}} for key in keys])
+
+
+def _write_batches(client: DynamoDBClient, table: str, requests: Sequence[Item]) -> None:
     """Several batches are written concurrently, and so in no particular order."""
-    batches = list(batched(items, _MAX_PUT_COUNT, strict=False))
+    batches = list(batched(requests, _MAX_WRITE_COUNT, strict=False))
     with translate_aws_errors(f"DynamoDB table {table}"):
         if len(batches) == 1:
-            _put_batch(client, table, batches[0])
+            _write_batch(client, table, batches[0])
         elif batches:
-            with ThreadPoolExecutor(_PUT_THREAD_COUNT) as executor:
-                list(executor.map(partial(_put_batch, client, table), batches))
+            with ThreadPoolExecutor(_WRITE_THREAD_COUNT) as executor:
+                list(executor.map(partial(_write_batch, client, table), batches))
 
 
-def _put_batch(client: DynamoDBClient, table: str, items: Sequence[Item]) -> None:
-    pending_requests: Any = [{"PutRequest": {"Item": item}} for item in items]
+def _write_batch(client: DynamoDBClient, table: str, requests: Sequence[Item]) -> None:
+    pending_requests: Any = list(requests)
 
-    def put_pending_items() -> None:
+    def write_pending_items() -> None:
         nonlocal pending_requests
         response = client.batch_write_item(RequestItems={table: pending_requests})
         if pending_requests := response.get("UnprocessedItems", {}).get(table):
@@ -73,4 +81,4 @@ def _put_batch(client: DynamoDBClient, table: str, items: Sequence[Item]) -> Non
                 f"BatchWriteItem on table {table} still had {len(pending_requests)} unprocessed items"
             )
 
-    retry_when_throttled(put_pending_items)
+    retry_when_throttled(write_pending_items)

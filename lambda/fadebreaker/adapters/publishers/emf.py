@@ -126,7 +126,7 @@ def _iterate_health_points(report: RunReport) -> Iterator[Point]:
     yield Metric.UNTIMED_ORDERS, health.untimed_count
     yield Metric.UNENFORCED_ORDERS, health.unenforced_orders
     yield Metric.UNANSWERED_ORDERS, health.unanswered_count
-    yield Metric.BAD_STATE_ROWS, report.bad_state_rows
+    yield Metric.BAD_STATE_ROWS, report.bad_state_rows + health.unreadable_bucket_count
     if health.feed:
         yield Metric.MISSED_OUTCOMES, health.feed.missed_count
         yield Metric.FEED_CLEAN_GAP, health.feed.clean_gap

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import ServiceUnavailableError
-from fadebreaker.common.redaction import compute_digest, format_display_name
+from fadebreaker.common.redaction import compute_digest
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS, AuditEvent
@@ -24,11 +24,10 @@ from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.comparison.pairing import Diagnosis
 from fadebreaker.services.records import (
     FleetRecord,
+    ItemKey,
+    ItemWrite,
     LastRun,
-    StatisticsKey,
-    StatisticsWrite,
     Transaction,
-    WindowSnapshot,
 )
 
 type TableRole = Literal["operations", "outcomes"]
@@ -37,9 +36,7 @@ type Body = str | bytes
 _SHADOW_PREFIX = "shadow#"
 MAX_KEY = "~"  # sorts after every character of a key
 _FORMAT = 1
-_SNAPSHOT_PARTITIONS = "0123456789abcdef"  # so that a large fleet's writes do not share one partition
-_MAX_BODY_BYTES = 350_000  # a DynamoDB item holds 400 kB
-STATISTICS_PREFIX = "statistics#"
+_SNAPSHOT_PARTITIONS = tuple(f"window#{digit:x}" for digit in range(16))
 _MESSAGE_PREFIX = "outcome#"
 _STATUS_PARTITION = "answer"
 _RECENT_FADE_PARTITION = "fades"
@@ -52,6 +49,11 @@ class Document(Struct, frozen=True):
     key: str
     body: Body
     expires: int
+
+
+class _Snapshot(Struct, frozen=True):
+    filler: str
+    orders: list[Order]
 
 
 class _Envelope[T](Struct, array_like=True):
@@ -90,15 +92,15 @@ def convert_to_bytes(body: Body) -> bytes:
     return body.encode() if isinstance(body, str) else body
 
 
-def build_statistics_document(write: StatisticsWrite) -> Document:
-    return Document(STATISTICS_PREFIX + write.key[0], write.key[1], write.body, write.expires)
+def build_item_document(write: ItemWrite) -> Document:
+    return Document(*write.key, write.body, write.expires)
 
 
 def decode_fleet_record(
     controls: Body | None,
     blocks_started: int,
     last_run: Body | None,
-    statistics: Mapping[StatisticsKey, bytes],
+    items: Mapping[ItemKey, bytes],
 ) -> FleetRecord:
     decoded = FleetControls() if controls is None else _decode_document(controls, FleetControls)
     if decoded is None:
@@ -110,7 +112,7 @@ def decode_fleet_record(
         controls=decoded,
         blocks_started=blocks_started,
         last_run=None if last_run is None else _decode_document(last_run, LastRun),
-        statistics=statistics,
+        items=items,
     )
 
 
@@ -125,9 +127,25 @@ class DocumentStore(ABC):
     def _put_documents(self, table: TableRole, documents: Sequence[Document]) -> None: ...
 
     @abstractmethod
-    def _get_document_body(self, partition_key: str, key: str) -> Body | None: ...
+    def _delete_items(self, keys: Sequence[ItemKey]) -> None: ...
 
     @abstractmethod
+    def _query_items(
+        self,
+        table: TableRole,
+        partition_key: str,
+        start: str,
+        end: str,
+        *,
+        is_ascending: bool,
+        page_size: int | None,
+    ) -> Iterator[tuple[str, Body]]:
+        """The key and the body of each item with a key from `start` to `end`."""
+
+    @abstractmethod
+    def _scan_messages(self, *, prefix: str, start: str) -> Iterator[Body]:
+        """The bodies with a key from `start` and a partition key that begins with `prefix`, unordered."""
+
     def _query_partition(
         self,
         table: TableRole,
@@ -138,10 +156,8 @@ class DocumentStore(ABC):
         page_size: int | None = None,
     ) -> Iterator[Body]:
         """The bodies with a key from `start` to `end`, highest key first."""
-
-    @abstractmethod
-    def _scan_messages(self, *, prefix: str, start: str) -> Iterator[Body]:
-        """The bodies with a key from `start` and a partition key that begins with `prefix`, unordered."""
+        items = self._query_items(table, partition_key, start, end, is_ascending=False, page_size=page_size)
+        return (body for _, body in items)
 
     def _get_log_partition_key(self, filler: str | None) -> str:
         return f"{self._key_prefix}log" + ("" if filler is None else f"#{compute_digest(filler)}")
@@ -180,11 +196,15 @@ class DocumentStore(ABC):
         events = _decode_documents(bodies, AuditEvent)
         return list(islice((each for each in events if not event_types or each.event in event_types), limit))
 
-    def iterate_statistics(self, partition: str, *, start: str = "0", end: str = MAX_KEY) -> Iterator[bytes]:
-        return map(
-            convert_to_bytes,
-            self._query_partition("operations", STATISTICS_PREFIX + partition, start=start, end=end),
-        )
+    def iterate_items(
+        self, partition: str, *, start: str = "0", end: str = MAX_KEY
+    ) -> Iterator[tuple[str, bytes]]:
+        items = self._query_items("operations", partition, start, end, is_ascending=True, page_size=None)
+        return ((key, convert_to_bytes(body)) for key, body in items)
+
+    def replace_items(self, writes: Sequence[ItemWrite], deleted_keys: Sequence[ItemKey]) -> None:
+        self._put_documents("operations", list(map(build_item_document, writes)))
+        self._delete_items(deleted_keys)
 
     def put_diagnoses(self, diagnoses: Sequence[Diagnosis]) -> None:
         documents = [
@@ -202,37 +222,12 @@ class DocumentStore(ABC):
         bodies = self._query_partition("operations", _DIAGNOSIS_PARTITION, start=f"{max(since, 0):012d}")
         return list(_decode_documents(bodies, Diagnosis))
 
-    def put_snapshots(self, snapshots: Sequence[WindowSnapshot], *, expires: int) -> None:
-        documents = []
-        for snapshot in snapshots:
-            body = zlib.compress(encode_document(snapshot).encode(), 1)
-            if len(body) > _MAX_BODY_BYTES:
-                _logger.warning(
-                    "the snapshot of %s is %d bytes, over the limit of %d; only the sweep evaluates it",
-                    format_display_name(snapshot.filler),
-                    len(body),
-                    _MAX_BODY_BYTES,
-                )
-                body = zlib.compress(encode_document(replace(snapshot, orders=[], complete=False)).encode())
-            key = compute_digest(snapshot.filler)
-            documents.append(Document(f"window#{key[0]}", key, body, expires))
-        self._put_documents("operations", documents)
+    def list_format_1_snapshots(self) -> list[tuple[str, list[Order]]]:
+        bodies = (*self._query_partition("operations", partition) for partition in _SNAPSHOT_PARTITIONS)
+        return [(snapshot.filler, snapshot.orders) for snapshot in _decode_documents(bodies, _Snapshot)]
 
-    def get_snapshot(self, filler: str) -> WindowSnapshot | None:
-        key = compute_digest(filler)
-        if (body := self._get_document_body(f"window#{key[0]}", key)) is None:
-            return None
-        return _decode_document(body, WindowSnapshot) or WindowSnapshot(
-            filler=filler, orders=[], complete=False
-        )
-
-    def list_snapshots(self) -> list[WindowSnapshot]:
-        bodies = (
-            body
-            for suffix in _SNAPSHOT_PARTITIONS
-            for body in self._query_partition("operations", f"window#{suffix}")
-        )
-        return list(_decode_documents(bodies, WindowSnapshot))
+    def list_format_1_statuses(self) -> list[Order]:
+        return list(_decode_documents(self._query_partition("outcomes", _STATUS_PARTITION), Order))
 
     def put_messages(
         self,
@@ -241,10 +236,7 @@ class DocumentStore(ABC):
         fades: Mapping[Order, str] = frozendict(),
         ttl_seconds: int,
     ) -> None:
-        documents = {
-            _create_order_document(_MESSAGE_PREFIX + compute_digest(filler), order, ttl_seconds)
-            for filler, order in messages
-        } | {
+        documents = {_create_message_document(filler, order, ttl_seconds) for filler, order in messages} | {
             Document(
                 _RECENT_FADE_PARTITION,
                 f"{order.deadline:012d}#{compute_digest(order.quote_id)}",
@@ -272,23 +264,10 @@ class DocumentStore(ABC):
     def iterate_messages(self, *, since: int) -> Iterator[Order]:
         return _decode_documents(self._scan_messages(prefix=_MESSAGE_PREFIX, start=f"{since:012d}"), Order)
 
-    def put_cached_statuses(self, orders: Sequence[Order], *, ttl_seconds: int) -> None:
-        self._put_documents(
-            "outcomes",
-            list({_create_order_document(_STATUS_PARTITION, each, ttl_seconds) for each in orders}),
-        )
 
-    def list_cached_statuses(self, *, since: int) -> list[Order]:
-        return list(
-            _decode_documents(
-                self._query_partition("outcomes", _STATUS_PARTITION, start=f"{since:012d}"), Order
-            )
-        )
-
-
-def _create_order_document(partition_key: str, order: Order, ttl_seconds: int) -> Document:
+def _create_message_document(filler: str, order: Order, ttl_seconds: int) -> Document:
     # Keyed by content: a duplicate overwrites itself, and differing reports are merged when read.
-    body = encode_document(order)
+    partition_key, body = _MESSAGE_PREFIX + compute_digest(filler), encode_document(order)
     return Document(
         partition_key, f"{order.deadline:012d}#{compute_digest(body)}", body, order.deadline + ttl_seconds
     )

@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 from msgspec import msgpack
 
 from fadebreaker.adapters.aws.clients import translate_aws_errors
-from fadebreaker.adapters.aws.dynamodb_batch import Item, get_items, iterate_items, put_items
+from fadebreaker.adapters.aws.dynamodb_batch import Item, delete_items, get_items, iterate_items, put_items
 from fadebreaker.adapters.stores.codec import (
     ATTRIBUTES,
     EXTENSION_ATTRIBUTE,
@@ -16,13 +16,11 @@ from fadebreaker.adapters.stores.codec import (
     encode_filler_record,
 )
 from fadebreaker.adapters.stores.documents import (
-    MAX_KEY,
-    STATISTICS_PREFIX,
     Body,
     Document,
     DocumentStore,
     TableRole,
-    build_statistics_document,
+    build_item_document,
     decode_fleet_record,
     encode_document,
 )
@@ -32,9 +30,9 @@ from fadebreaker.config.settings import TableNames
 from fadebreaker.services.records import (
     FillerRecord,
     FleetRecord,
+    ItemKey,
+    ItemWrite,
     RecordUpdate,
-    StatisticsKey,
-    StatisticsWrite,
     Transaction,
 )
 
@@ -61,24 +59,19 @@ class DynamoStore(DocumentStore):
         self._controls_key = _build_key("controls", "controls")
         self._fleet_key = _build_key(f"{self._key_prefix}fleet", "fleet")
 
-    def get_fleet_record(self, statistics_keys: Sequence[StatisticsKey] = ()) -> FleetRecord:
-        keys = [
-            _build_key(STATISTICS_PREFIX + partition, sort_key) for partition, sort_key in statistics_keys
-        ]
-        found_items = get_items(
-            self._client, self._tables["operations"], [self._controls_key, self._fleet_key, *keys]
-        )
-        items = {item["sk"]["S"]: item for item in found_items}
-        controls, fleet = items.get("controls", {}), items.get("fleet", {})
-        statistics = {
-            (item["pk"]["S"].removeprefix(STATISTICS_PREFIX), item["sk"]["S"]): item.get("body", {}).get(
-                "B", b""
-            )
-            for item in found_items
-            if item["pk"]["S"].startswith(STATISTICS_PREFIX)
+    def get_fleet_record(self, item_keys: Sequence[ItemKey] = ()) -> FleetRecord:
+        keys = [self._controls_key, self._fleet_key, *(_build_key(*key) for key in item_keys)]
+        items = {
+            (item["pk"]["S"], item["sk"]["S"]): item
+            for item in get_items(self._client, self._tables["operations"], keys)
         }
+        controls = items.pop(("controls", "controls"), {})
+        fleet = items.pop((f"{self._key_prefix}fleet", "fleet"), {})
         return decode_fleet_record(
-            _get_body(controls), int(fleet.get("blocksStarted", {}).get("N", 0)), _get_body(fleet), statistics
+            _get_body(controls),
+            int(fleet.get("blocksStarted", {}).get("N", 0)),
+            _get_body(fleet),
+            {key: item.get("body", {}).get("B", b"") for key, item in items.items()},
         )
 
     def list_records(self) -> dict[str, FillerRecord]:
@@ -101,7 +94,7 @@ class DynamoStore(DocumentStore):
         actions: list[Any] = [
             *self._build_controls_actions(transaction),
             *self._build_fleet_actions(transaction),
-            *map(self._build_statistics_action, transaction.statistics),
+            *map(self._build_item_action, transaction.items),
             *({"Update": self._build_record_update(update)} for update in transaction.updates),
             *(
                 {"Put": {"TableName": operations, "Item": _encode_item(event)}}
@@ -180,10 +173,10 @@ class DynamoStore(DocumentStore):
                 }
             }
 
-    def _build_statistics_action(self, write: StatisticsWrite) -> Item:
+    def _build_item_action(self, write: ItemWrite) -> Item:
         action: Item = {
             "TableName": self._tables["operations"],
-            "Item": _encode_item(build_statistics_document(write)),
+            "Item": _encode_item(build_item_document(write)),
         }
         if write.is_conditional and write.expected_body is None:
             action["ConditionExpression"] = "attribute_not_exists(pk)"
@@ -225,18 +218,20 @@ class DynamoStore(DocumentStore):
         self._require_writable()
         put_items(self._client, self._tables[table], [_encode_item(document) for document in documents])
 
-    def _get_document_body(self, partition_key: str, key: str) -> Body | None:
-        return _get_body(self._get_item(self._tables["operations"], _build_key(partition_key, key)))
+    def _delete_items(self, keys: Sequence[ItemKey]) -> None:
+        self._require_writable()
+        delete_items(self._client, self._tables["operations"], [_build_key(*key) for key in keys])
 
-    def _query_partition(
+    def _query_items(
         self,
         table: TableRole,
         partition_key: str,
+        start: str,
+        end: str,
         *,
-        start: str = "0",
-        end: str = MAX_KEY,
-        page_size: int | None = None,
-    ) -> Iterator[Body]:
+        is_ascending: bool,
+        page_size: int | None,
+    ) -> Iterator[tuple[str, Body]]:
         items = iterate_items(
             self._client,
             "query",
@@ -247,12 +242,12 @@ class DynamoStore(DocumentStore):
                 ":start": {"S": start},
                 ":end": {"S": end},
             },
-            ProjectionExpression="body",
-            ScanIndexForward=False,
+            ProjectionExpression="sk, body",
+            ScanIndexForward=is_ascending,
             ConsistentRead=True,
             **({"Limit": page_size} if page_size else {}),
         )
-        return (_get_body(item) or "" for item in items)
+        return ((item["sk"]["S"], _get_body(item) or "") for item in items)
 
     def _scan_messages(self, *, prefix: str, start: str) -> Iterator[Body]:
         items = iterate_items(

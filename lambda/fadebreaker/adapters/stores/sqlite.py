@@ -9,13 +9,11 @@ from typing import Any
 
 from fadebreaker.adapters.stores.codec import ATTRIBUTES, decode_filler_record, encode_filler_record
 from fadebreaker.adapters.stores.documents import (
-    MAX_KEY,
-    STATISTICS_PREFIX,
     Body,
     Document,
     DocumentStore,
     TableRole,
-    build_statistics_document,
+    build_item_document,
     convert_to_bytes,
     decode_fleet_record,
     encode_document,
@@ -27,7 +25,7 @@ from fadebreaker.common.errors import (
     WriteConflictError,
 )
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.services.records import FillerRecord, FleetRecord, RecordUpdate, StatisticsKey, Transaction
+from fadebreaker.services.records import FillerRecord, FleetRecord, ItemKey, RecordUpdate, Transaction
 
 LOCK_TIMEOUT_SECONDS = 30
 _APPLICATION_ID = 0x46616465  # "Fade"
@@ -166,16 +164,16 @@ class SqliteStore(DocumentStore):
         self._file = file
         self._fillers_table = "shadow_fillers" if shadow else "fillers"
 
-    def get_fleet_record(self, statistics_keys: Sequence[StatisticsKey] = ()) -> FleetRecord:
+    def get_fleet_record(self, item_keys: Sequence[ItemKey] = ()) -> FleetRecord:
         query = "SELECT controls.body, blocks_started, fleet.body FROM controls, fleet WHERE lane = ?"
         controls, blocks_started, last_run = self._file.select_rows(query, self._key_prefix)[0]
-        bodies = {key: self._get_statistics_item(key) for key in statistics_keys}
-        statistics = {key: body for key, body in bodies.items() if body is not None}
-        return decode_fleet_record(controls, blocks_started, last_run, statistics)
+        bodies = {key: self._get_item_body(key) for key in item_keys}
+        items = {key: body for key, body in bodies.items() if body is not None}
+        return decode_fleet_record(controls, blocks_started, last_run, items)
 
-    def _get_statistics_item(self, key: StatisticsKey) -> bytes | None:
-        body = self._get_document_body(STATISTICS_PREFIX + key[0], key[1])
-        return None if body is None else convert_to_bytes(body)
+    def _get_item_body(self, key: ItemKey) -> bytes | None:
+        rows = self._file.select_rows("SELECT body FROM operations WHERE shelf = ? AND key = ?", *key)
+        return convert_to_bytes(rows[0][0]) if rows else None
 
     def list_records(self) -> dict[str, FillerRecord]:
         rows = self._file.select_rows(f"SELECT hash, {_COLUMNS} FROM {self._fillers_table}")
@@ -203,8 +201,8 @@ class SqliteStore(DocumentStore):
                     for update in transaction.updates
                 )
                 or any(
-                    write.is_conditional and self._get_statistics_item(write.key) != write.expected_body
-                    for write in transaction.statistics
+                    write.is_conditional and self._get_item_body(write.key) != write.expected_body
+                    for write in transaction.items
                 )
             ):
                 raise WriteConflictError
@@ -221,9 +219,7 @@ class SqliteStore(DocumentStore):
             for update in transaction.updates:
                 self._write_record(database, update)
             _insert_documents(database, "operations", list(self._build_log_documents(transaction)))
-            _insert_documents(
-                database, "operations", list(map(build_statistics_document, transaction.statistics))
-            )
+            _insert_documents(database, "operations", list(map(build_item_document, transaction.items)))
 
     def _write_record(self, database: sqlite3.Connection, update: RecordUpdate) -> None:
         # SQLite's integers end at 2**63, and a corrupt time that must be preserved may be larger.
@@ -242,23 +238,24 @@ class SqliteStore(DocumentStore):
         with self._file.open_transaction() as database:
             _insert_documents(database, table, documents)
 
-    def _get_document_body(self, partition_key: str, key: str) -> Body | None:
-        rows = self._file.select_rows(
-            "SELECT body FROM operations WHERE shelf = ? AND key = ?", partition_key, key
-        )
-        return rows[0][0] if rows else None
+    def _delete_items(self, keys: Sequence[ItemKey]) -> None:
+        with self._file.open_transaction() as database:
+            database.executemany("DELETE FROM operations WHERE shelf = ? AND key = ?", keys)
 
-    def _query_partition(
+    def _query_items(
         self,
         table: TableRole,
         partition_key: str,
+        start: str,
+        end: str,
         *,
-        start: str = "0",
-        end: str = MAX_KEY,
-        page_size: int | None = None,
-    ) -> Iterator[Body]:
-        query = f"SELECT body FROM {table} WHERE shelf = ? AND key BETWEEN ? AND ? ORDER BY key DESC LIMIT ?"
-        return (body for (body,) in self._file.select_rows(query, partition_key, start, end, page_size or -1))
+        is_ascending: bool,
+        page_size: int | None,
+    ) -> Iterator[tuple[str, Body]]:
+        order = "ASC" if is_ascending else "DESC"
+        condition = "shelf = ? AND key BETWEEN ? AND ?"
+        query = f"SELECT key, body FROM {table} WHERE {condition} ORDER BY key {order} LIMIT ?"
+        return iter(self._file.select_rows(query, partition_key, start, end, page_size or -1))
 
     def _scan_messages(self, *, prefix: str, start: str) -> Iterator[Body]:
         query = "SELECT body FROM outcomes WHERE shelf GLOB ? AND key >= ?"

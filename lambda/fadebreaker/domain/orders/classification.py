@@ -66,7 +66,7 @@ class Coverage(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def for_live_messages(cls, now: int, *, has_order_service: bool) -> Self:
-        """Only outcomes that a message or a snapshot reports are known."""
+        """Only outcomes that a message or the history reports are known."""
         return cls(loaded_through=0, reported_through=now - 1, needs_status=has_order_service)
 
     def trusts_message(self, order: Order) -> bool:

@@ -65,14 +65,14 @@ def apply_statuses(rows: Sequence[Order], responses: Mapping[str, Order]) -> lis
 
 def merge_status(order: Order, response: Order) -> Order:
     """Return `order` itself unless the outcome of `response` outranks its own."""
-    if _rank_outcome(response) <= _rank_outcome(order):
+    if rank_outcome(response) <= rank_outcome(order):
         return order
     return replace(
         order, status=response.status, fill_time=response.fill_time, fill_block=response.fill_block
     )
 
 
-def _rank_outcome(order: Order) -> int:
+def rank_outcome(order: Order) -> int:
     if not order.is_filled:
         return _STATUS_RANKS[order.status]
     is_final = order.is_unreadable or compute_lateness(order) is not None

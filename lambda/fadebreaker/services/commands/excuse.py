@@ -30,13 +30,8 @@ from fadebreaker.services.commands.filler_lookup import find_filler
 from fadebreaker.services.commands.mutations import get_actor, update_controls
 from fadebreaker.services.commands.summaries import ExcuseSummary, StateSummary
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.history.segments import (
-    INDEX_KEY,
-    get_deadline,
-    get_orders_key,
-    list_buckets,
-    load_order_segments,
-)
+from fadebreaker.services.history.counts import iterate_scored_entries
+from fadebreaker.services.history.reading import load_window, read_fleet_record
 from fadebreaker.services.revocation import revoke_excused_blocks
 
 MAX_EXCUSE_COUNT = 50
@@ -167,19 +162,16 @@ def _match_fades(context: AppContext, excuse: Excuse) -> _FadeMatches | None:
     Return None if those fades are unknown, or if the span starts before that window.
     """
     store, matches = context.store, _FadeMatches(set(), set(excuse.order_ids))
-    if last_run := store.get_fleet_record().last_run:
+    fleet_record = read_fleet_record(context)
+    if last_run := fleet_record.last_run:
         window_start = last_run.at - last_run.policy.window_seconds
-        buckets = list_buckets(window_start, last_run.at)
-        items = store.get_fleet_record([INDEX_KEY, *map(get_orders_key, buckets)]).statistics
-        if INDEX_KEY not in items or (not excuse.order_ids and excuse.start < window_start):
+        history = load_window(context, fleet_record, window_start, last_run.at)
+        if history.index_body is None or (not excuse.order_ids and excuse.start < window_start):
             return None
-        for segment in [*load_order_segments(store, bucket, items)[0] for bucket in buckets]:
-            for index, fade_ids in segment.fade_ids.items():
-                filler, chain_id = segment.groups[segment.group_indexes[index]]
-                deadline = get_deadline(segment.bucket, segment.keys[index])
-                if excuse.covers_fade(fade_ids, deadline, chain_id, filler):
-                    matches.fillers.add(filler)
-                    matches.unmatched_ids.difference_update(fade_ids)
+        for entry, is_fade in iterate_scored_entries(history.entries.values(), last_run.policy):
+            if is_fade and excuse.covers_order(entry.order, entry.filler):
+                matches.fillers.add(entry.filler)
+                matches.unmatched_ids.difference_update([entry.order.quote_id, entry.order.order_hash])
     elif not excuse.order_ids:
         return None
     # A block's fades can be older than the window or, in live mode, newer than the last run.

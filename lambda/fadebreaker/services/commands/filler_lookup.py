@@ -12,6 +12,7 @@ from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.new_ids import contains_words, validate_new_id
 from fadebreaker.services.context import AppContext
 lazy from fadebreaker.services.history.block_history import map_transferred_ids
+lazy from fadebreaker.services.history.reading import load_window, read_fleet_record
 
 _MAX_LISTED_COUNT = 8
 _MAX_NAME_BYTES = 2048
@@ -28,7 +29,9 @@ class FillerLookup:
         known_ids = self._view.records.keys() | self._current_ids
         last_run = self._view.fleet_record.last_run
         if last_run and last_run.stopped:  # fillers first seen during a stop have no record
-            known_ids |= {snapshot.filler for snapshot in self._view.context.store.list_snapshots()}
+            context, since = self._view.context, last_run.at - last_run.policy.window_seconds
+            history = load_window(context, read_fleet_record(context), since, last_run.at)
+            known_ids |= {entry.filler for entry in history.entries.values() if entry.filler}
         return known_ids
 
     @cached_property

@@ -1,126 +1,111 @@
-"""Reads the stored statistics as counts per day, filler and chain, with excuses applied."""
+"""Counts the stored orders per day, filler and chain, with excuses applied."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter
-
-from msgspec import Struct
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.orders.order import Order
-from fadebreaker.services.history.segments import (
+from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.order import compute_checksum
+from fadebreaker.services.context import AppContext
+from fadebreaker.services.history import format_1
+from fadebreaker.services.history.buckets import decode_bucket
+from fadebreaker.services.history.counts import (
+    BucketCounts,
+    Group,
+    ScoredEntry,
+    compute_exclusions_checksum,
+    iterate_scored_entries,
+)
+from fadebreaker.services.history.items import (
     BUCKET_SECONDS,
     COUNTS_PARTITION,
-    END_KEY,
-    CountSegment,
-    OrderSegment,
-    Segment,
     Span,
     decode_item,
+    format_bucket,
     get_bucket,
-    get_counts_key,
-    get_deadline,
-    get_orders_key,
-    link_segments,
     list_buckets,
-    load_order_segments,
 )
-from fadebreaker.services.ports import Store
-
-# By filler and chain id: the counts of orders, counted fades and excused fades.
-type GroupCounts = dict[tuple[str, int], list[int]]
+from fadebreaker.services.history.reading import iterate_bucket_items
 
 
-class DailyCounts(Struct, frozen=True):
-    by_day: dict[int, GroupCounts]
-    unreadable_spans: list[Span]
+class DailyCounts:
+    """Of the orders with a deadline in `deadlines`. Excuses name fillers by their `current_ids`."""
+
+    def __init__(self, deadlines: range, excuses: Sequence[Excuse], current_ids: Mapping[str, str]) -> None:
+        self.deadlines, self._excuses, self._current_ids = deadlines, excuses, current_ids
+        self._excused_checksums = {compute_checksum(name) for excuse in excuses for name in excuse.order_ids}
+        # By day and group: the counts of orders, counted fades and excused fades.
+        self.by_day: dict[int, dict[Group, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0, 0]))
+        self.unreadable_spans: list[Span] = []
+
+    def needs_orders(self, start: int, fade_id_checksums: Iterable[int] | None) -> bool:
+        """Whether an end of the period or an excuse lies in a bucket, whose fades' ids may be unknown."""
+        if not (start in self.deadlines and start + BUCKET_SECONDS - 1 in self.deadlines):
+            return True
+        if any(
+            get_bucket(excuse.start) <= start <= excuse.end
+            for excuse in self._excuses
+            if not excuse.order_ids
+        ):
+            return True
+        if fade_id_checksums is None:
+            return bool(self._excused_checksums)
+        return not self._excused_checksums.isdisjoint(fade_id_checksums)
+
+    def add_counts(self, start: int, counts: BucketCounts | format_1.CountSegment) -> None:
+        day_counts = self.by_day[start - start % DAY]
+        for group, order_count, fade_count in zip(
+            counts.groups, counts.order_counts, counts.fade_counts, strict=True
+        ):
+            totals = day_counts[group]
+            totals[0] += order_count
+            totals[1] += fade_count
+
+    def add_orders(self, start: int, scored_entries: Iterable[ScoredEntry]) -> None:
+        day_counts = self.by_day[start - start % DAY]
+        for entry, is_fade in scored_entries:
+            if (order := entry.order).deadline in self.deadlines:
+                totals = day_counts[entry.filler, order.chain_id or 0]
+                totals[0] += 1
+                if is_fade:
+                    filler = self._current_ids.get(entry.filler, entry.filler)
+                    is_excused = any(excuse.covers_order(order, filler) for excuse in self._excuses)
+                    totals[2 if is_excused else 1] += 1
 
 
-def count_orders_by_day(
-    store: Store, since: int, end: int, excuses: Sequence[Excuse], current_ids: Mapping[str, str]
-) -> DailyCounts:
-    """Count the orders with `since <= deadline < end`. Excuses name fillers by their `current_ids`."""
-    buckets = list_buckets(since, end)
-    excuses_by_bucket = {
-        bucket: [each for each in excuses if each.order_ids or get_bucket(each.start) <= bucket <= each.end]
-        for bucket in buckets
-    }
-    # Stored counts suffice for a bucket that lies within the span and outside every excuse.
-    detailed_buckets = {
-        bucket
-        for bucket in buckets
-        if excuses_by_bucket[bucket] or not since <= bucket <= end - BUCKET_SECONDS
-    }
-    counts = DailyCounts(defaultdict(lambda: defaultdict(lambda: [0, 0, 0])), [])
-    for bucket, segments in _iterate_count_segments(store, buckets):
-        if bucket in detailed_buckets or not _is_complete(segments):
-            detailed_buckets.add(bucket)
-            continue
-        day_counts = counts.by_day[bucket - bucket % DAY]
-        for each in segments:
-            for group, order_count, fade_count in zip(
-                each.groups, each.order_counts, each.fade_counts, strict=True
-            ):
-                totals = day_counts[group]
-                totals[0] += order_count
-                totals[1] += fade_count
-
-    items = store.get_fleet_record(list(map(get_orders_key, detailed_buckets))).statistics
-    for bucket in detailed_buckets:
-        order_segments, bodies = load_order_segments(store, bucket, items)
-        if bodies and not _is_complete(order_segments):
-            counts.unreadable_spans.append((bucket, bucket + BUCKET_SECONDS))
-        for segment in order_segments:
-            day_counts = counts.by_day[bucket - bucket % DAY]
-            _add_orders(day_counts, segment, range(since, end), excuses_by_bucket[bucket], current_ids)
-    return counts
-
-
-def _is_complete(segments: Sequence[Segment]) -> bool:
-    return bool(segments) and segments[-1].end_key == END_KEY
-
-
-def _iterate_count_segments(store: Store, buckets: range) -> Iterator[tuple[int, list[CountSegment]]]:
-    """Yield each stored bucket's segments. If an item is corrupt, also yield the other buckets, with none."""
-    start, end = get_counts_key(buckets.start)[1], get_counts_key(buckets.stop - 1, END_KEY)[1]
-    bodies = store.iterate_statistics(COUNTS_PARTITION, start=start, end=end)
-    missing_buckets, has_corrupt_item = set(buckets), False
-
-    def decode_segments() -> Iterator[CountSegment]:
-        nonlocal has_corrupt_item
-        for body in bodies:
-            if segment := decode_item(body, CountSegment):
-                yield segment
-            else:
-                has_corrupt_item = True
-
-    for bucket, segments in groupby(decode_segments(), attrgetter("bucket")):
-        missing_buckets.discard(bucket)
-        yield bucket, link_segments(segments)
-    if has_corrupt_item:
-        yield from ((bucket, []) for bucket in missing_buckets)
-
-
-def _add_orders(
-    counts: GroupCounts,
-    segment: OrderSegment,
-    deadlines: range,
-    excuses: Sequence[Excuse],
-    current_ids: Mapping[str, str],
+def add_stored_orders(
+    daily_counts: DailyCounts, context: AppContext, policy: Policy, *, has_statistics: bool
 ) -> None:
-    start_key, end_key = ((time - segment.bucket) << 32 for time in (deadlines.start, deadlines.stop))
-    indexes = range(bisect_left(segment.keys, start_key), bisect_left(segment.keys, end_key))
-    for group_index, order_count in Counter(segment.group_indexes[indexes.start : indexes.stop]).items():
-        counts[segment.groups[group_index]][0] += order_count
-    for index, (quote_id, order_hash) in segment.fade_ids.items():
-        if index in indexes:
-            filler, chain_id = group = segment.groups[segment.group_indexes[index]]
-            deadline, filler = (
-                get_deadline(segment.bucket, segment.keys[index]),
-                current_ids.get(filler, filler),
-            )
-            order = Order(quote_id, order_hash, "", "", deadline, deadline, chain_id or None)
-            counts[group][2 if any(each.covers_order(order, filler) for each in excuses) else 1] += 1
+    """With `has_statistics`, also add the orders that only the statistics of format 1 have."""
+    store, buckets = context.store, list_buckets(daily_counts.deadlines.start, daily_counts.deadlines.stop)
+    if not buckets:
+        return
+    statistics = format_1.load_count_segments(store, buckets) if has_statistics else {}
+    uncounted_buckets, exclusions_checksum = dict.fromkeys(buckets), compute_exclusions_checksum(policy)
+    start_key, end_key = format_bucket(buckets[0]), format_bucket(buckets[-1])
+    for sort_key, body in store.iterate_items(COUNTS_PARTITION, start=start_key, end=end_key):
+        start, counts = int(sort_key), decode_item(body, BucketCounts)
+        if (
+            counts
+            and counts.exclusions_checksum == exclusions_checksum
+            and start not in statistics
+            and not daily_counts.needs_orders(start, counts.fade_id_checksums)
+        ):
+            daily_counts.add_counts(start, counts)
+            del uncounted_buckets[start]
+
+    for start, items in iterate_bucket_items(context, uncounted_buckets):
+        bucket = decode_bucket(start, items)
+        is_readable = bucket.is_readable
+        daily_counts.add_orders(start, iterate_scored_entries(bucket.entries.values(), policy))
+        if (segments := statistics.get(start)) and not (items or daily_counts.needs_orders(start, None)):
+            for segment in segments:
+                daily_counts.add_counts(start, segment)
+        elif start in statistics:
+            stored_orders = [entry.order for entry in bucket.entries.values() if entry.known_at]
+            scored_entries = format_1.load_scored_entries(store, start, stored_orders)
+            is_readable &= scored_entries is not None
+            daily_counts.add_orders(start, scored_entries or ())
+        if not is_readable:
+            daily_counts.unreadable_spans.append((start, start + BUCKET_SECONDS))

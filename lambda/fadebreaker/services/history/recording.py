@@ -1,173 +1,190 @@
-"""Merges the orders that a sweep read into the stored statistics.
+"""Appends what a sweep has learned to the order history."""
 
-An order replaces the stored one with its key, so it counts once however often it is read. A stored order is
-removed only when it is read again and excluded, never because a read lacks it.
-"""
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.common.retry import retry_on_conflict
-from fadebreaker.domain.orders.aggregation import FleetWindows
+from fadebreaker.domain.orders.classification import Coverage
+from fadebreaker.domain.orders.history import HistoryEntry, find_changed_entries, get_order_key, merge_rows
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.history.keys import list_bucket_keys, list_statistics_keys
-from fadebreaker.services.history.observation import OrderObservation, observe_orders
-from fadebreaker.services.history.segments import (
-    END_KEY,
+from fadebreaker.services.history.buckets import Bucket
+from fadebreaker.services.history.compaction import APPEND_SUFFIX, compact_buckets
+from fadebreaker.services.history.counts import count_entries
+from fadebreaker.services.history.items import (
+    BUCKET_SECONDS,
+    COUNTS_PARTITION,
     INDEX_KEY,
+    MAX_ITEM_BYTES,
     RETENTION_SECONDS,
     TTL_SECONDS,
-    OrderSegment,
+    HistoryIndex,
+    Segment,
     Span,
-    StatisticsIndex,
-    decode_item,
     encode_item,
     encode_segments,
-    get_orders_key,
-    load_order_segments,
+    format_bucket,
+    get_bucket,
+    get_segment_key,
     merge_spans,
+    parse_segment_key,
 )
-from fadebreaker.services.ports import MAX_COMMIT_WRITES
-from fadebreaker.services.publishing import commit_and_publish
-from fadebreaker.services.records import FleetRecord, StatisticsKey, StatisticsWrite, Transaction
-from fadebreaker.services.sweep.load import LoadedOrders
+from fadebreaker.services.history.reading import OrderHistory, load_history, read_fleet_record
+from fadebreaker.services.ports import MAX_COMMIT_WRITES, SourceCheckpoint
+from fadebreaker.services.records import ItemKey, ItemWrite, Transaction
 
-MAX_TRANSACTION_BYTES = 2_000_000  # of DynamoDB's 4 MB; the last run and the index are added to it
+MAX_TRANSACTION_BYTES = 3_000_000  # of DynamoDB's 4 MB
+_TRACKED_BUCKET_COUNT = 8
 
 
-def commit_with_statistics(
-    context: AppContext,
-    transaction: Transaction,
-    *,
-    now: int,
-    loaded_orders: LoadedOrders,
-    fleet_windows: FleetWindows,
-    initial_record: FleetRecord,
-) -> bool:
-    """Commit the last run, unless a later one is stored. Return False if the controls have changed.
+class Observation(Struct, frozen=True, kw_only=True):
+    """What one sweep knows."""
 
-    `initial_record` must have been read with `list_statistics_keys`.
-    """
-    initial_reads, version = [initial_record], transaction.controls_version or 0
-    cache = context.caches.statistics
-    observation = (
-        observe_orders(context, loaded_orders, fleet_windows, now)
-        if context.settings.stores_statistics
-        else None
+    now: int
+    orders: Sequence[Order]  # merged with the history, without duplicates
+    coverage: Coverage
+    directory: Mapping[str, str]
+    covered_spans: Sequence[Span]
+    checkpoint: SourceCheckpoint | None
+
+
+def record_orders(context: AppContext, history: OrderHistory, observation: Observation) -> None:
+    """`history` must hold the bucket of every order that is within the retention period."""
+    learned_orders: list[Order] | None = None
+
+    def append_changes() -> None:
+        nonlocal history, observation, learned_orders
+        if learned_orders is not None:  # another run has appended, so merge with its orders
+            history = load_history(context, read_fleet_record(context), history.buckets)
+            orders = merge_rows(
+                history.entries, learned_orders, has_order_service=observation.coverage.needs_status
+            )
+            observation = replace(observation, orders=orders)
+        segments = _build_segments(context, history, observation)
+        learned_orders = [entry.order for segment in segments.values() for entry in segment.entries]
+        _append_segments(context, history, observation, segments)
+
+    retry_on_conflict(append_changes)
+    compact_buckets(context, history.buckets.values(), observation.now)
+
+
+def _build_segments(
+    context: AppContext, history: OrderHistory, observation: Observation
+) -> dict[int, Segment]:
+    """Return the new segment of each bucket that changes."""
+    stored_entries, now = history.entries, observation.now
+    changed_entries = find_changed_entries(
+        stored_entries,
+        observation.orders,
+        coverage=observation.coverage,
+        directory=observation.directory,
+        now=now,
+        policy=context.policy,
     )
+    if history.index.recorded_at > now:  # a later run has seen every correction that this one has
+        changed_entries = [
+            entry
+            for entry in changed_entries
+            if (stored_entry := stored_entries.get(get_order_key(entry.order))) is None
+            or (entry.known_at and not stored_entry.known_at)
+        ]
+    added_entries: defaultdict[int, dict[str, HistoryEntry]] = defaultdict(dict)
+    removed_keys: defaultdict[int, list[str]] = defaultdict(list)
+    # Without an index, the entries are those that an earlier release cached, and no segment has them yet.
+    for entry in chain(stored_entries.values() if history.index_body is None else (), changed_entries):
+        key, start = get_order_key(entry.order), get_bucket(entry.order.deadline)
+        if start not in history.buckets:
+            continue
+        added_entries[start][key] = entry
+        stored_key = key if key in stored_entries else entry.order.quote_id
+        if stored_entry := stored_entries.get(stored_key):
+            stored_start = get_bucket(stored_entry.order.deadline)
+            if (stored_start, stored_key) != (start, key) and stored_start in history.buckets:
+                added_entries[stored_start].pop(stored_key, None)
+                removed_keys[stored_start].append(stored_key)
+    return {
+        start: Segment(list(entries.values()), removed_keys[start])
+        for start, entries in added_entries.items()
+    }
 
-    def commit_changes() -> bool:
-        keys = list_statistics_keys(context, now)
-        fleet_record = initial_reads.pop() if initial_reads else context.store.get_fleet_record(keys)
-        items = {key: fleet_record.statistics.get(key) for key in keys}
-        if cache.get(INDEX_KEY) == items.get(INDEX_KEY):  # every write changes the index
-            items = cache | items
-        cache.clear()  # until the commit succeeds
-        if fleet_record.controls.version > version:
-            return False
-        if fleet_record.last_run and fleet_record.last_run.at > now:
-            return True
-        batches = _plan_batches(context, observation, items) if observation else [[]]
-        for batch in batches[:-1]:
-            commit_and_publish(context, Transaction(statistics=batch))
-        commit_and_publish(context, replace(transaction, statistics=batches[-1]))
-        items |= {write.key: write.body for batch in batches for write in batch}
-        cache.update(
-            {key: items[key] for key in (INDEX_KEY, *list_bucket_keys(context, now)) if key in items}
-        )
-        return True
 
-    return retry_on_conflict(commit_changes)
-
-
-def _plan_batches(
-    context: AppContext,
-    observation: OrderObservation,
-    items: Mapping[StatisticsKey, bytes | None],
-) -> list[list[StatisticsWrite]]:
-    """Return the writes of each transaction. Only the last one extends the coverage."""
-    index_body = items.get(INDEX_KEY)
-    stored_index = decode_item(index_body, StatisticsIndex) or StatisticsIndex()
-    fingerprints = observation.compute_fingerprints()
-    changed_buckets = [
-        bucket
-        for bucket in observation.buckets
-        if bucket not in fingerprints or fingerprints[bucket] != stored_index.fingerprints.get(bucket)
+def _append_segments(
+    context: AppContext, history: OrderHistory, observation: Observation, segments: Mapping[int, Segment]
+) -> None:
+    """Each transaction is conditional on the index. Only the last extends the coverage and the checkpoint."""
+    now, index_body = observation.now, history.index_body
+    # The keys give the revision too, in case the index was unreadable.
+    revisions = [
+        parse_segment_key(key)[1] for bucket in history.buckets.values() for key in bucket.sort_keys[-1:]
     ]
-    if unread_keys := [key for key in map(get_orders_key, changed_buckets) if key not in items]:
-        items = {**items, **context.store.get_fleet_record(unread_keys).statistics}
-    batches = _split_into_batches(
-        writes for bucket in changed_buckets for writes in _merge_bucket(context, observation, bucket, items)
-    )
     index = replace(
-        stored_index,
-        covered_spans=_extend_coverage(context, stored_index, observation),
-        fingerprints=fingerprints,
+        history.index,
+        revision=max([history.index.revision, *revisions]),
+        started_at=history.index.started_at or now,
+        recorded_at=max(history.index.recorded_at, now),
     )
-    if batches == [[]] and index == stored_index:
-        return batches
-    for number, batch in enumerate(batches, start=1):
-        batch_index = index if number == len(batches) else replace(stored_index, fingerprints={})
-        body = encode_item(replace(batch_index, revision=stored_index.revision + number))
-        expires = observation.now + TTL_SECONDS
-        batch.append(StatisticsWrite(INDEX_KEY, body, expires, is_conditional=True, expected_body=index_body))
-        index_body = body
-    return batches
+    batch: dict[ItemKey, ItemWrite] = {}  # a transaction can name an item only once
+
+    def commit_batch() -> None:
+        nonlocal index_body
+        index_write = ItemWrite(INDEX_KEY, encode_item(index), now + TTL_SECONDS, True, index_body)
+        context.store.commit(Transaction(items=[*batch.values(), index_write]))
+        index_body = index_write.body
+        batch.clear()
+
+    context.cache.retain_buckets(())  # the buckets change below, before they are stored
+    for bucket in history.buckets.values():
+        for write in _iterate_bucket_writes(context, bucket, segments.get(bucket.start), index, now):
+            byte_count = sum(len(item.body) for item in (*batch.values(), write))
+            if len(batch) >= MAX_COMMIT_WRITES or byte_count > MAX_TRANSACTION_BYTES:
+                commit_batch()
+            batch[write.key] = write
+            if write.key[0] != COUNTS_PARTITION:
+                index = _track_revision(index, *parse_segment_key(write.key[1]))
+    covered_spans = merge_spans([*index.covered_spans, *observation.covered_spans])
+    index = replace(
+        index,
+        counted_through=max(index.counted_through, get_bucket(now)),
+        covered_spans=tuple(span for span in covered_spans if span[1] > now - RETENTION_SECONDS),
+        checkpoint=observation.checkpoint if index.recorded_at == now else index.checkpoint,
+    )
+    if batch or index != history.index:
+        commit_batch()
+    context.cache.put_buckets(index, history.buckets)
 
 
-def _merge_bucket(
-    context: AppContext,
-    observation: OrderObservation,
-    bucket: int,
-    items: Mapping[StatisticsKey, bytes | None],
-) -> Iterator[list[StatisticsWrite]]:
-    """Yield the writes of each segment that has changed."""
-    rows = observation.build_rows(bucket)
-    keys = [row[0] for row in rows]
-    segments, bodies = load_order_segments(context.store, bucket, items)
-    if (end_key := segments[-1].end_key if segments else 0) < END_KEY:
-        segments.append(OrderSegment(bucket=bucket, start_key=end_key))
-    has_stored_rows = any(segment.keys for segment in segments)
-    replaced_keys = {*keys, *observation.buckets[bucket].list_excluded_keys()} if has_stored_rows else set()
-    for segment in segments:
-        stored_rows = segment.list_rows()
-        merged_rows = [row for row in stored_rows if row[0] not in replaced_keys]
-        new_rows = rows[bisect_left(keys, segment.start_key) : bisect_left(keys, segment.end_key)]
-        merged_rows = sorted(merged_rows + new_rows) if merged_rows else new_rows
-        if merged_rows != stored_rows:
-            # A batch read is not a snapshot, so an unchanged index does not prove a segment current.
-            read_key = get_orders_key(bucket, segment.start_key)
-            conditional_key = read_key if read_key in bodies or not segment.start_key else None
-            for encoded in encode_segments(bucket, segment.start_key, segment.end_key, merged_rows):
-                yield [
-                    StatisticsWrite(key, body, bucket + TTL_SECONDS, key == conditional_key, bodies.get(key))
-                    for key, body in encoded.items()
-                ]
+def _iterate_bucket_writes(
+    context: AppContext, bucket: Bucket, segment: Segment | None, index: HistoryIndex, now: int
+) -> Iterator[ItemWrite]:
+    """Apply `segment` to `bucket`, and yield the writes that do the same to the stored bucket."""
+    end, expires = bucket.start + BUCKET_SECONDS, bucket.start + TTL_SECONDS
+    has_counts = end <= max(now, index.counted_through)
+    counts_key = COUNTS_PARTITION, format_bucket(bucket.start)
+    if segment:
+        if has_counts:  # so that a run which ends between two transactions leaves no outdated counts
+            yield ItemWrite(counts_key, b"", expires)
+        bucket.apply_segment(segment)
+        for revision, body in enumerate(encode_segments(segment), start=index.revision + 1):
+            key = get_segment_key(bucket.start, revision, APPEND_SUFFIX)
+            bucket.sort_keys.append(key[1])
+            yield ItemWrite(key, body, expires)
+    if has_counts and bucket.is_readable and (segment or end > index.counted_through):
+        body = encode_item(count_entries(bucket.entries.values(), context.policy))
+        yield ItemWrite(counts_key, body if len(body) <= MAX_ITEM_BYTES else b"", expires)
 
 
-def _split_into_batches(groups: Iterable[list[StatisticsWrite]]) -> list[list[StatisticsWrite]]:
-    batches: list[list[StatisticsWrite]] = [[]]
-    byte_count = 0
-    for writes in groups:
-        size = sum(len(write.body) + len(write.expected_body or b"") for write in writes)
-        if len(batches[-1]) + len(writes) >= MAX_COMMIT_WRITES or byte_count + size > MAX_TRANSACTION_BYTES:
-            batches.append([])
-            byte_count = 0
-        batches[-1] += writes
-        byte_count += size
-    return batches
-
-
-def _extend_coverage(
-    context: AppContext, index: StatisticsIndex, observation: OrderObservation
-) -> tuple[Span, ...]:
-    new_spans = observation.covered_spans
-    if not context.source:  # the stored messages are the only source, and they began at some time
-        [(start, end)] = new_spans
-        deadlines = (each.deadline for orders in observation.buckets.values() for each in orders.finished)
-        first = index.covered_spans[0][0] if index.covered_spans else min(deadlines, default=end - 1)
-        new_spans = [(max(start, first), end)]
-    spans = merge_spans([*index.covered_spans, *new_spans])
-    return tuple(span for span in spans if span[1] > observation.now - RETENTION_SECONDS)
+def _track_revision(index: HistoryIndex, bucket_start: int, revision: int) -> HistoryIndex:
+    newest_first = sorted(
+        (index.bucket_revisions | {bucket_start: revision}).items(), key=lambda item: -item[1]
+    )
+    untracked_revisions = [item[1] for item in newest_first[_TRACKED_BUCKET_COUNT:]]
+    return replace(
+        index,
+        revision=revision,
+        bucket_revisions=dict(newest_first[:_TRACKED_BUCKET_COUNT]),
+        untracked_revision=max([index.untracked_revision, *untracked_revisions]),
+    )

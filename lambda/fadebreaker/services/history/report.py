@@ -1,4 +1,4 @@
-"""Builds the report on each filler from the stored statistics and the audit log."""
+"""Builds the report on each filler from the order history and the audit log."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +18,10 @@ from fadebreaker.services.history.block_history import (
     map_transferred_ids,
     restore_controls,
 )
-from fadebreaker.services.history.order_counts import DailyCounts, count_orders_by_day
+from fadebreaker.services.history.format_1 import STATISTICS_INDEX_KEY, decode_covered_spans
+from fadebreaker.services.history.items import INDEX_KEY, RETENTION_SECONDS, Span, merge_spans
+from fadebreaker.services.history.order_counts import DailyCounts, add_stored_orders
+from fadebreaker.services.history.reading import get_history_index
 from fadebreaker.services.history.report_model import (
     ChainTotals,
     DayCoverage,
@@ -29,13 +32,6 @@ from fadebreaker.services.history.report_model import (
     PeriodTotals,
     ReportedBlock,
     ReportedIncident,
-)
-from fadebreaker.services.history.segments import (
-    INDEX_KEY,
-    RETENTION_SECONDS,
-    Span,
-    StatisticsIndex,
-    decode_item,
 )
 
 MAX_LISTED_BLOCK_COUNT = 200
@@ -62,8 +58,9 @@ def build_report(
 ) -> FleetReport:
     """Report on the deadlines from `since` to `until`, inclusive. `filler` is an id."""
     store, now = context.store, context.clock()
-    fleet_record = store.get_fleet_record([INDEX_KEY])
-    index = decode_item(fleet_record.statistics.get(INDEX_KEY), StatisticsIndex) or StatisticsIndex()
+    fleet_record = store.get_fleet_record([INDEX_KEY, STATISTICS_INDEX_KEY])
+    statistics_index = fleet_record.items.get(STATISTICS_INDEX_KEY)
+    stored_spans = [*get_history_index(fleet_record).covered_spans, *decode_covered_spans(statistics_index)]
     policy = context.get_policy(fleet_record)
     start, end = max(since, now - RETENTION_SECONDS), min(until, now) + 1
     # A block that began earlier may reach into the period, and a later event may revoke one or excuse a fade.
@@ -80,7 +77,8 @@ def build_report(
         and period.start < end
         and max(period.start, period.end - 1) >= start
     ]
-    daily_counts = count_orders_by_day(store, start, end, controls.list_excuses(policy), current_ids)
+    daily_counts = DailyCounts(range(start, end), controls.list_excuses(policy), current_ids)
+    add_stored_orders(daily_counts, context, policy, has_statistics=statistics_index is not None)
 
     counters: defaultdict[str, defaultdict[int, _Counters]] = defaultdict(lambda: defaultdict(_Counters))
     for day, group_counts in daily_counts.by_day.items():
@@ -104,7 +102,7 @@ def build_report(
     fleet_counters = {
         day: _sum_counters(by_day[day] for by_day in counters.values() if day in by_day) for day in days
     }
-    covered_spans = [(max(start, span[0]), min(end, span[1])) for span in index.covered_spans]
+    covered_spans = [(max(start, span[0]), min(end, span[1])) for span in merge_spans(stored_spans)]
     templates = {
         day: DayTotals(
             date=format_timestamp(day)[:10],

@@ -1,19 +1,18 @@
-"""Stores the record of the last run, with the snapshots and the statistics that belong to it."""
+"""Stores the record of the last run."""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.common.errors import WriteConflictError
 from fadebreaker.domain.health import Health, check_health, count_unenforced_orders
-from fadebreaker.services.history.recording import commit_with_statistics
 from fadebreaker.services.policy_changes import build_policy_events
+from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import LastRun, Transaction, get_last_foreign_write, get_shadow_start
 from fadebreaker.services.sweep.classify import ClassifiedOrders
 from fadebreaker.services.sweep.commit import CommitResult
 from fadebreaker.services.sweep.reconcile import ReconciledFleet
 from fadebreaker.services.sweep.report import RunStatus
 from fadebreaker.services.sweep.start import Run
-lazy from fadebreaker.services.snapshots import build_snapshots
 
 
 class FinishedRun(Struct, frozen=True, kw_only=True):
@@ -32,6 +31,8 @@ def finish_run(
         check_health(fleet_input.fleet_windows, run.now, fleet_input.policy),
         feed=classified.feed_health,
         unanswered_count=classified.loaded_orders.unanswered_count,
+        unreadable_bucket_count=classified.loaded_orders.unreadable_bucket_count,
+        lacks_orders=classified.loaded_orders.lacks_orders,
         unenforced_orders=count_unenforced_orders(fleet_input.fleet_windows, block_spans),
     )
     is_stored = not (run.is_preview or result.is_interrupted) and _commit_last_run(
@@ -50,15 +51,6 @@ def _commit_last_run(run: Run, classified: ClassifiedOrders, health: Health, res
     """Return False if the controls have changed since the run read them."""
     context, fleet_input, now = run.context, classified.fleet_input, run.now
     controls, previous_run = fleet_input.controls, run.fleet_record.last_run
-    # The live handler needs the snapshots, and so does `resume` if a block may be due.
-    has_snapshots = bool(
-        context.settings.live
-        or controls.stop
-        or any(each.action is Action.WITHHELD for each in result.decisions)
-    )
-    if has_snapshots:
-        snapshots = build_snapshots(fleet_input, result.records.keys())
-        context.store.put_snapshots(snapshots, expires=now + context.ttl_seconds)
     fade_count = (
         sum(each.faded for each in fleet_input.fleet_windows.finished) if context.settings.live else 0
     )
@@ -76,19 +68,19 @@ def _commit_last_run(run: Run, classified: ClassifiedOrders, health: Health, res
         controls_version=controls.version,
         filler_count=result.filler_count,
         block_limit=result.block_limit,
-        has_snapshots=has_snapshots,
+        has_snapshots=False,
         stopped=controls.stop is not None,
         foreign_write_at=max(
             get_last_foreign_write(result.records, now), previous_run.foreign_write_at if previous_run else 0
         ),
         fades_per_second=fade_count / context.policy.window_seconds,
+        coverage=replace(fleet_input.fleet_windows.coverage, unanswered_hashes=frozenset()),
     )
     events = build_policy_events(previous_run, last_run)
-    return commit_with_statistics(
-        context,
-        Transaction(controls_version=controls.version, last_run=last_run, fleet_events=events),
-        now=now,
-        loaded_orders=classified.loaded_orders,
-        fleet_windows=fleet_input.fleet_windows,
-        initial_record=run.fleet_record,
-    )
+    try:
+        commit_and_publish(
+            context, Transaction(controls_version=controls.version, last_run=last_run, fleet_events=events)
+        )
+    except WriteConflictError:  # otherwise a later run is stored
+        return context.store.get_fleet_record().controls.version == controls.version
+    return True

@@ -1,20 +1,26 @@
-"""Loads a sweep's orders from the source, the stored messages and the order service."""
+"""Merges the source's rows, the messages and the order service's statuses into the order history."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.aggregation import FleetWindows, build_windows
 from fadebreaker.domain.orders.classification import Coverage
-from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orders
+from fadebreaker.domain.orders.history import merge_rows
+from fadebreaker.domain.orders.messages import merge_messages
+from fadebreaker.domain.orders.order import Order, deduplicate_orders
 from fadebreaker.domain.orders.status_requests import (
     apply_statuses,
     is_status_unknown,
     select_status_requests,
 )
+from fadebreaker.services.history.file_coverage import compute_file_coverage
+from fadebreaker.services.history.items import RETENTION_SECONDS, Span, get_bucket, merge_spans
+from fadebreaker.services.history.reading import OrderHistory, load_history, load_window, read_fleet_record
+from fadebreaker.services.history.recording import Observation, record_orders
 from fadebreaker.services.ports import OrderBatch, OrderStatusClient
 from fadebreaker.services.sweep.start import Run
 
@@ -27,7 +33,9 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
     problems: Sequence[str] = ()
     unanswered_count: int = 0
     is_incremental: bool = False  # rows that were written late may be missing
-    merged_count: int = 0  # messages that were merged into a row, and so are not among `rows`
+    merged_count: int = 0  # rows and messages that are not among `rows`: duplicates, or outside the window
+    unreadable_bucket_count: int = 0  # of the history
+    lacks_orders: bool = False  # the source cannot supply the orders of those buckets, so nothing is decided
 
     def build_windows(self, controls: FleetControls, now: int, policy: Policy) -> FleetWindows:
         fleet_windows = build_windows(
@@ -46,66 +54,94 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
 
 def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | None = None) -> LoadedOrders:
     context, now, cutoff_time = run.context, run.now, run.cutoff_time
-    since, store = now - context.lookback_seconds, context.store
-    batch = OrderBatch(orders=[])
-    if source := context.source:
-        batch = context.caches.rows.read_window(source, since=since, now=now, complete=run.reads_all_rows)
-    rows = batch.orders
-    merged_count = 0
-    if iterate_messages:
-        rows, merged_count = _merge_messages(rows, iterate_messages(since=since))
+    since = now - context.lookback_seconds
+    history, batch = _read_history_and_source(run, since)
+    new_rows = deduplicate_orders(batch.orders)
+    rows = merge_rows(history.entries, new_rows, has_order_service=context.order_service is not None)
+    merged_count = len(batch.orders) - sum(row.deadline >= since for row in new_rows)
     coverage = Coverage(
-        loaded_through=min(cutoff_time, get_loaded_through(batch, now, context.policy)),
+        loaded_through=min(cutoff_time, get_loaded_through(replace(batch, orders=rows), now, context.policy)),
         reported_through=cutoff_time,
         newest_by_chain=batch.loads.newest_by_chain if batch.loads else None,
         ignores_unfilled=bool(
             batch.loads and not context.order_service and context.settings.unfilled_orders == "ignore"
         ),
     )
+    if iterate_messages:
+        rows, merged_message_count = merge_messages(rows, iterate_messages(since=since))
+        merged_count += merged_message_count
     unanswered_orders: list[Order] = []
     if client := context.order_service:
         rows, unanswered_orders = _resolve_statuses(run, client, rows, coverage)
         unanswered_hashes = frozenset(order.order_hash for order in unanswered_orders) - {""}
         coverage = replace(coverage, needs_status=True, unanswered_hashes=unanswered_hashes)
-        if not run.is_preview:
-            context.caches.statuses.flush_statuses(store, ttl_seconds=context.ttl_seconds)
-    return LoadedOrders(
-        rows=rows,
+    observation = Observation(
+        now=now,
+        orders=rows,
         coverage=coverage,
         directory=context.lookup_fillers(rows),
+        covered_spans=_list_covered_spans(
+            run, history, rows if context.source is None else new_rows, coverage
+        ),
+        checkpoint=batch.checkpoint,
+    )
+    # Before any decision, so that the history has the orders of every block.
+    if context.settings.keeps_history and not run.is_preview:
+        record_orders(context, history, observation)
+    return LoadedOrders(
+        rows=[row for row in rows if row.deadline >= since],
+        coverage=coverage,
+        directory=observation.directory,
         invalid=batch.invalid,
         problems=batch.problems,
         unanswered_count=len(unanswered_orders),
         is_incremental=batch.is_incremental,
         merged_count=merged_count,
+        unreadable_bucket_count=len(history.unreadable_spans),
+        lacks_orders=_lacks_orders(run, history, observation.covered_spans),
     )
 
 
-def _merge_messages(orders: Sequence[Order], messages: Iterable[Order]) -> tuple[list[Order], int]:
-    """Merge each message into its order's row as it arrives, so that a day of both is never in memory."""
-    rows, merged_count = list(orders), 0
-    index_by_hash = {row.order_hash: index for index, row in enumerate(rows) if not row.is_unreadable}
-    for message in messages:
-        index = index_by_hash.get(message.order_hash) if message.order_hash else None
-        if index is not None and (merged := _merge_message(rows[index], message)):
-            rows[index] = merged
-            merged_count += 1
-        else:
-            rows.append(message)
-    return rows, merged_count
+def _read_history_and_source(run: Run, since: int) -> tuple[OrderHistory, OrderBatch]:
+    """Read the source from the history's checkpoint, and every bucket that it has a row of."""
+    context, now = run.context, run.now
+    # A second read follows this run's own append.
+    fleet_record = read_fleet_record(context) if run.reads_all_rows else run.fleet_record
+    history = load_window(context, fleet_record, since, now)
+    if context.source is None:
+        return history, OrderBatch(orders=[])
+    checkpoint = None if run.reads_all_rows or history.unreadable_spans else history.index.checkpoint
+    batch = context.source.read_orders(since=since, now=now, checkpoint=checkpoint)
+    start = now - RETENTION_SECONDS
+    older_buckets = {get_bucket(row.deadline) for row in batch.orders if start <= row.deadline < since}
+    if context.settings.keeps_history and older_buckets - history.buckets.keys():
+        history = load_history(context, fleet_record, [*older_buckets, *history.buckets])
+    return history, batch
 
 
-def _merge_message(row: Order, message: Order) -> Order | None:
-    """Return None for different orders. The result shares the row's objects, so the message's are freed."""
-    confirmed = replace(row, is_outcome_reported=True)
-    # The usual case: the message repeats the row, and may omit the status of a fill.
-    if message == confirmed or (
-        row.status is OrderStatus.FILLED and message == replace(confirmed, status=None)
-    ):
-        return confirmed
-    merged, *others = deduplicate_orders([row, message])
-    values = zip(astuple(row), astuple(merged), strict=True)
-    return None if others else Order(*[old if old == new else new for old, new in values])
+def _list_covered_spans(
+    run: Run, history: OrderHistory, rows: Sequence[Order], coverage: Coverage
+) -> list[Span]:
+    """Return the deadlines of which this run has every order."""
+    context, now = run.context, run.now
+    if context.settings.has_order_files:
+        return compute_file_coverage((row.deadline for row in rows), now - RETENTION_SECONDS, now)
+    start, end = now - context.lookback_seconds, min(now, coverage.loaded_through + 1)
+    if context.source is None:  # the messages are the only source, and they began at some time
+        spans = history.index.covered_spans
+        start = max(start, spans[0][0] if spans else min((row.deadline for row in rows), default=end - 1))
+    return [(start, end)]
+
+
+def _lacks_orders(run: Run, history: OrderHistory, read_spans: Sequence[Span]) -> bool:
+    """Whether an unreadable bucket may hold orders in the window that this run has not read again."""
+    since = run.now - run.context.lookback_seconds
+    lost_spans = [
+        (max(start, covered_start, since), min(end, covered_end))
+        for start, end in history.unreadable_spans
+        for covered_start, covered_end in history.index.covered_spans
+    ]
+    return merge_spans([*read_spans, *lost_spans]) != merge_spans(read_spans)
 
 
 def get_loaded_through(batch: OrderBatch, now: int, policy: Policy) -> int:
@@ -129,9 +165,7 @@ def _resolve_statuses(
 ) -> tuple[Sequence[Order], list[Order]]:
     """Return the rows with every known status, and the orders that have none for lack of a response."""
     context, now, last_run = run.context, run.now, run.fleet_record.last_run
-    since, policy, cache = now - context.lookback_seconds, context.policy, context.caches.statuses
-    cached = cache.get_statuses(context.store, since=since, now=now, period_seconds=policy.period_seconds)
-    rows = apply_statuses(rows, cached)
+    since, policy = now - context.lookback_seconds, context.policy
     requested_orders = select_status_requests(
         rows, coverage, since=since, previous_run_at=last_run.at if last_run else now, now=now, policy=policy
     )
@@ -139,15 +173,6 @@ def _resolve_statuses(
         return rows, []
     response = client.fetch_statuses(requested_orders)
     responses = {order.order_hash: order for order in response.orders}
-    cache.add_statuses(
-        [
-            updated
-            for order, updated in zip(
-                requested_orders, apply_statuses(requested_orders, responses), strict=True
-            )
-            if updated is not order and not is_status_unknown(updated)
-        ]
-    )
     unanswered_orders = [
         order
         for order in requested_orders

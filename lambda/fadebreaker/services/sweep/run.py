@@ -53,7 +53,7 @@ def run_sweep(context: AppContext, stages: SweepStages, *, is_preview: bool) -> 
         fleet.fleet_record,
         fleet.records,
         plan,
-        write=run.stores_decisions,
+        write=run.stores_decisions and not loaded_orders.lacks_orders,
     )
     finished = finish_run(run, classified, fleet, result)
     return build_run_report(run, finished, fleet.warnings, compare_deciders(loaded_orders, finished))

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.history.keys import list_statistics_keys
+from fadebreaker.services.history.reading import read_fleet_record
 from fadebreaker.services.records import FleetRecord
 
 
@@ -23,5 +23,5 @@ class Run(Struct, frozen=True, kw_only=True):
 
 def start_run(context: AppContext, is_preview: bool) -> Run:
     now = context.clock()
-    fleet_record = context.store.get_fleet_record(list_statistics_keys(context, now))
+    fleet_record = read_fleet_record(context)
     return Run(context=context, now=now, cutoff_time=now, is_preview=is_preview, fleet_record=fleet_record)

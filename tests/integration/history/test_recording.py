@@ -1,19 +1,23 @@
-"""Sweeps store order statistics, which `build_report` reads back."""
+"""Sweeps store the order history, which `build_report` reads back."""
 
+from base64 import b64decode
 from collections import Counter
 from random import Random
 
 import pytest
 from msgspec.structs import replace
 
+from fadebreaker import Breaker
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.orders.order import OrderStatus
-from fadebreaker.services.history import recording, segments
+from fadebreaker.services.history import items, recording
+from fadebreaker.services.history.buckets import BucketCache
+from fadebreaker.services.history.reading import load_history, read_fleet_record
 from fadebreaker.services.history.report import build_report
-from fadebreaker.services.records import StatisticsWrite, Transaction
+from fadebreaker.services.records import ItemWrite
 from tests.support.factories import NOW, make_order, make_order_hash, make_orders, make_policy
-from tests.support.harness import FILLERS, InterceptingStore, SimulatedCrashError
+from tests.support.harness import FILLERS, InterceptingStore, SimulatedCrashError, replace_settings
 
 
 def get_report(harness, **options):
@@ -55,7 +59,7 @@ def cancel_order(order):
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    monkeypatch.setattr(segments, "MAX_SEGMENT_BYTES", 300)
+    monkeypatch.setattr(items, "MAX_ITEM_BYTES", 400)
     monkeypatch.setattr(recording, "MAX_TRANSACTION_BYTES", 2000)
 
 
@@ -131,7 +135,7 @@ def test_run_merges_again_when_earlier_run_commits_first(harness_per_store):
     assert harness.store.get_fleet_record().last_run.at == NOW + MINUTE
 
 
-def test_dry_run_stores_no_statistics(harness):
+def test_dry_run_stores_no_order(harness):
     harness.add_orders([make_order()])
 
     harness.run_sweep(dry_run=True)
@@ -139,33 +143,103 @@ def test_dry_run_stores_no_statistics(harness):
     assert get_counts(harness) == (None, None)
 
 
-def test_warm_run_writes_only_changed_bucket_and_makes_no_extra_request(dynamodb_harness, fake_dynamodb):
-    harness, written_keys = dynamodb_harness, []
+def list_entries(harness):
+    context = replace(harness.create_context(), cache=BucketCache())
+    buckets = items.list_buckets(NOW - 5 * DAY, harness.now)
+    history = load_history(context, read_fleet_record(context), buckets)
+    return [*bucket.entries.values() for bucket in history.buckets.values()]
+
+
+def list_segment_keys(harness, bucket):
+    partition, start = items.get_segment_partition(bucket), items.format_bucket(bucket)
+    return [
+        (partition, key) for key, _ in harness.store.iterate_items(partition, start=start, end=start + "~")
+    ]
+
+
+def test_warm_run_appends_only_new_orders_and_reads_no_segment(dynamodb_harness, fake_dynamodb):
+    harness, written_items = dynamodb_harness, []
     harness.add_orders(make_orders(clean=140, every=600))
     harness.run_sweep()
 
-    def record_keys(operation, request):
-        items = [action["Put"]["Item"] for action in request.get("TransactItems", ()) if "Put" in action]
-        written_keys.extend(item["pk"]["S"] for item in items)
+    def record_items(operation, request):
+        written_items.extend(
+            action["Put"]["Item"] for action in request.get("TransactItems", ()) if "Put" in action
+        )
 
-    fake_dynamodb.before = record_keys
+    fake_dynamodb.before = record_items
     fake_dynamodb.calls.clear()
-    harness.add_orders([make_order(deadline=NOW + MINUTE)])
+    harness.add_orders([order := make_order(deadline=NOW + MINUTE)])
     harness.run_sweep(NOW + HOUR)
 
-    assert fake_dynamodb.calls == {"BatchGetItem": 1, "Scan": 1, "TransactWriteItems": 2}
-    assert written_keys == [f"statistics#orders#{NOW:012d}", "statistics#counts", "statistics#index"]
+    assert "Query" not in fake_dynamodb.calls
+    assert [item["pk"]["S"] for item in written_items] == [items.get_segment_partition(NOW), "history#index"]
+    segment = items.decode_segment(b64decode(written_items[0]["body"]["B"]))
+    assert [(entry.order, entry.filler, entry.known_at) for entry in segment.entries] == [
+        (order, "acme", NOW + HOUR)
+    ]
 
-    written_keys.clear()
+    written_items.clear()
     harness.orders.reverse()
     harness.run_sweep(NOW + HOUR)
-    assert written_keys == []
+    assert written_items == []
 
 
-def test_statistics_fit_dynamodb_limits_with_5000_long_filler_ids(dynamodb_harness):
+@pytest.mark.parametrize("fields", [{"order_hash": make_order_hash(1)}, {"deadline": NOW - 9 * HOUR}])
+def test_order_is_stored_once_when_its_hash_or_deadline_is_corrected(harness, fields):
+    harness.orders = [order := make_order(posted_at=NOW - 10 * HOUR)]
+    harness.run_sweep()
+
+    harness.orders = [corrected_order := replace(order, **fields)]
+    harness.run_sweep(NOW + HOUR)
+
+    assert [entry.order for entry in list_entries(harness)] == [corrected_order]
+
+
+def test_outcome_is_known_from_the_run_that_learned_or_corrected_it(harness):
+    fade, known_times = make_order(faded=True), []
+    fill = fill_on_time(fade)
+    rows = [
+        replace(fade, status=OrderStatus.OPEN),
+        fade,
+        fade,
+        fill,
+        replace(fill, status=OrderStatus.FILLED),
+    ]
+    for minute, row in enumerate(rows):
+        harness.orders = [row]
+        harness.run_sweep(NOW + minute * MINUTE)
+        known_times += [entry.known_at for entry in list_entries(harness)]
+
+    assert known_times == [0, NOW + MINUTE, NOW + MINUTE, NOW + 3 * MINUTE, NOW + 3 * MINUTE]
+
+
+def test_sweep_scores_stored_orders_that_its_source_no_longer_has(harness):
+    harness.orders = make_orders(clean=60)
+    harness.run_sweep()
+
+    harness.orders = make_orders(faded=3, ending=NOW + HOUR - 1)
+    report = harness.decide_filler(NOW + HOUR)
+
+    assert (report.action, report.fade_count, report.order_count) == ("none", 3, 63)
+
+
+def test_bucket_is_compacted_once_it_has_stopped_changing(harness_per_store):
+    harness = harness_per_store
+    for index in range(1, 6):
+        harness.add_orders([make_order(deadline=NOW + index * MINUTE)])
+        harness.run_sweep(NOW + index * 10 * MINUTE)
+    entries = list_entries(harness)
+
+    harness.run_sweep(NOW + 6 * HOUR)
+
+    assert (len(entries), len(list_segment_keys(harness, NOW))) == (5, 1)
+    assert set(list_entries(harness)) == set(entries)
+
+
+def test_history_fits_dynamodb_limits_with_5000_long_filler_ids(dynamodb_harness):
     harness, random = dynamodb_harness, Random(1)
     harness.run_command("stop")  # so that the sweep writes no filler records
-    harness.store.put_snapshots = lambda snapshots, expires: None
     harness.orders = [make_order(filler_id=random.randbytes(500).hex(), faded=True) for _ in range(5000)]
 
     harness.run_sweep()
@@ -176,7 +250,7 @@ def test_statistics_fit_dynamodb_limits_with_5000_long_filler_ids(dynamodb_harne
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.usefixtures("small_segments")
 def test_counts_match_final_outcomes_under_random_corrections_and_crashes(harness, seed):
-    random, orders = Random(seed), {}
+    random, orders, caches = Random(seed), {}, [BucketCache() for _ in range(3)]
     harness.policy = make_policy(incident_detection=False)
     while harness.now < NOW + 3 * DAY:
         now = harness.now + random.choice([0, MINUTE, HOUR, 7 * HOUR])
@@ -190,9 +264,10 @@ def test_counts_match_final_outcomes_under_random_corrections_and_crashes(harnes
             orders[order.quote_id] = random.choice([fill_on_time, cancel_order])(order)
         harness.orders = [order for order in orders.values() if order.deadline >= now - DAY]
         random.shuffle(harness.orders)
+        harness.cache = random.choice(caches)
 
         def crash_at_random(call_count, method):
-            if method == "commit" and random.random() < 0.3:
+            if method in ("commit", "replace_items") and random.random() < 0.3:
                 raise SimulatedCrashError
 
         try:
@@ -201,6 +276,7 @@ def test_counts_match_final_outcomes_under_random_corrections_and_crashes(harnes
             harness.run_sweep(now)
 
     assert get_daily_counts(get_report(harness)) == count_expected(orders.values(), harness.directory)
+    assert sorted(entry.order.quote_id for entry in list_entries(harness)) == sorted(orders)
     since, until = sorted(order.deadline for order in random.sample(list(orders.values()), 2))
     selected = [order for order in orders.values() if since <= order.deadline <= until]
     report = get_report(harness, since=since, until=until)
@@ -208,30 +284,70 @@ def test_counts_match_final_outcomes_under_random_corrections_and_crashes(harnes
 
 
 def corrupt_item(harness, key):
-    harness.store.commit(Transaction(statistics=[StatisticsWrite(key, b"corrupt", NOW + DAY, False, None)]))
+    harness.store.replace_items([ItemWrite(key, b"corrupt", NOW + DAY)], [])
+    harness.cache = BucketCache()
 
 
 def test_report_reads_orders_when_counts_item_is_corrupt(harness):
     harness.add_orders(make_orders(clean=2, faded=1))
     harness.run_sweep()
 
-    corrupt_item(harness, segments.get_counts_key(segments.get_bucket(NOW - 1)))
+    corrupt_item(harness, (items.COUNTS_PARTITION, items.format_bucket(items.get_bucket(NOW - 1))))
 
     assert get_counts(harness) == (3, 1)
 
 
-def test_day_is_partly_covered_when_bucket_is_unreadable_until_next_run(harness):
+def test_day_is_partly_covered_when_bucket_is_unreadable(harness):
     harness.add_orders(make_orders(clean=2, faded=1))
     harness.run_sweep()
-    bucket = segments.get_bucket(NOW - 1)
+    bucket = items.get_bucket(NOW - 1)
 
-    corrupt_item(harness, segments.get_counts_key(bucket))
-    corrupt_item(harness, segments.get_orders_key(bucket))
+    corrupt_item(harness, (items.COUNTS_PARTITION, items.format_bucket(bucket)))
+    corrupt_item(harness, *list_segment_keys(harness, bucket))
     assert get_report(harness).days[-2].coverage == "partial"
 
-    corrupt_item(harness, segments.INDEX_KEY)
     harness.run_sweep()
     assert get_counts(harness) == (3, 1)
+
+
+def test_corrections_apply_after_the_index_was_unreadable(harness):
+    for minute in range(3):
+        harness.add_orders(make_orders(faded=1))
+        harness.run_sweep(NOW + minute)
+
+    corrupt_item(harness, items.INDEX_KEY)
+    harness.orders = list(map(fill_on_time, harness.orders))
+    harness.run_sweep(NOW + MINUTE)
+
+    assert {entry.order for entry in list_entries(harness)} == set(harness.orders)
+
+
+@pytest.mark.parametrize("has_order_files", [False, True])
+def test_unreadable_segment_is_reported_and_blocks_nobody(harness, has_order_files):
+    harness.orders = make_orders(clean=60, ending=NOW - 5 * HOUR)
+
+    def run_sweep():
+        return Breaker(
+            replace_settings(harness.create_context(), has_order_files=has_order_files)
+        ).run_sweep()
+
+    run_sweep()
+    corrupt_item(harness, *list_segment_keys(harness, items.get_bucket(NOW - 5 * HOUR)))
+
+    harness.orders = make_orders(faded=3) + ([] if has_order_files else harness.orders)
+    report = run_sweep()
+
+    assert harness.list_blocked() == []
+    assert (report.health.unreadable_bucket_count, report.health.lacks_orders) == (1, has_order_files)
+    assert "unreadable bucket" in " ".join(report.warnings)
+
+
+def test_live_handler_blocks_nobody_while_a_segment_is_unreadable(harness):
+    harness.live, harness.orders = True, make_orders(clean=60, ending=NOW - 5 * HOUR)
+    harness.run_sweep()
+    corrupt_item(harness, *list_segment_keys(harness, items.get_bucket(NOW - 5 * HOUR)))
+
+    assert harness.deliver_messages(*make_orders(faded=3, ending=NOW + 100), at=NOW + 105) == []
 
 
 def test_days_without_run_have_no_data_and_no_zeros(harness):
@@ -270,9 +386,9 @@ def test_coverage_starts_at_first_message_without_source(harness):
 
 
 def test_alternating_processes_count_every_order(harness):
-    caches = [{}, {}]
+    caches = [BucketCache(), BucketCache()]
     for index in range(6):
-        harness.statistics_cache = caches[index % 3 == 0]
+        harness.cache = caches[index % 3 == 0]
         harness.source.orders = make_orders("acme", clean=3, faded=1, ending=harness.now - 1, every=1)
         harness.run_sweep()
         harness.now += 10 * MINUTE
