@@ -66,6 +66,7 @@ class LastRun(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     policy: Policy
     shadow_policy: Policy | None = None
     shadow_started_at: int = 0  # the first run with this shadow policy
+    first_run_at: int = 0  # 0 if an earlier release made that run
     counts: OrderCounts
     health: Health
     controls_version: int

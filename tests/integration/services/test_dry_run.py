@@ -100,16 +100,14 @@ def test_compare_starts_at_first_dry_run(harness):
     assert run_compare(harness).since == NOW - 600
 
 
-def test_compare_starts_at_first_logged_block_when_start_was_not_stored(harness):
+def test_compare_keeps_earlier_blocks_when_first_run_time_was_not_stored(harness):
     harness.add_orders(make_late_fills(count=3))
     run_periods(harness, 1)
-    last_run = replace(harness.store.get_fleet_record().last_run, shadow_started_at=0)  # as 0.2.0 stored it
+    last_run = replace(harness.store.get_fleet_record().last_run, first_run_at=0)  # as 0.2.0 stored it
     harness.store.commit(Transaction(last_run=last_run))
     harness.run_sweep(NOW + DAY)
 
-    comparison = run_compare(harness)
-
-    assert (comparison.since, len(comparison.agreed)) == (NOW, 1)
+    assert [entry.start for entry in run_compare(harness).agreed] == [NOW]
 
 
 @pytest.mark.parametrize(

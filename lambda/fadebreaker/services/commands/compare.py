@@ -77,7 +77,8 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     shadow_policy = last_run.shadow_policy or last_run.policy
     # No automatic block ends more than twice the longest duration after the event that last set its end.
     lookback_seconds = 2 * max(enforced_policy.longest_block_seconds, shadow_policy.longest_block_seconds)
-    read_from = max(since - lookback_seconds, last_run.shadow_started_at)
+    started_at = last_run.first_run_at if cron else last_run.shadow_started_at
+    read_from = max(since - lookback_seconds, started_at)
     reads = [
         context.start_read(partial(store.list_events, None, since=read_from, until=now))
         for store in (cron.recorded if cron else context.store, context.shadow_store)
@@ -100,10 +101,6 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     for pair in sorted(pairs, key=lambda pair: (-pair.start, pair.filler)):
         entries[_classify_pair(pair)].append(_build_entry(pair, names[pair.filler]))
     causes = Counter(sorted(pair.diagnosis.cause for pair in pairs if pair.diagnosis))
-    # A dry run that release 0.2.0 started has no stored start time.
-    started_at = last_run.shadow_started_at or min(
-        (event.at for event in (*enforced_events, *shadow_events)), default=last_run.at
-    )
     since = max(since, started_at, now - EVENT_RETENTION_SECONDS)
     return Comparison(
         now=now,

@@ -54,15 +54,13 @@ def _commit_last_run(run: Run, classified: ClassifiedOrders, health: Health, res
     fade_count = (
         sum(each.faded for each in fleet_input.fleet_windows.finished) if context.settings.live else 0
     )
-    shadow_started_at = get_shadow_start(previous_run, context.settings.shadow_policy, now)
-    if context.is_dry_run_stack:
-        shadow_started_at = previous_run.shadow_started_at if previous_run else now
     last_run = LastRun(
         at=now,
         cutoff_time=run.cutoff_time,
         policy=context.policy,
         shadow_policy=context.settings.shadow_policy,
-        shadow_started_at=shadow_started_at,
+        shadow_started_at=get_shadow_start(previous_run, context.settings.shadow_policy, now),
+        first_run_at=previous_run.first_run_at if previous_run else now,
         counts=fleet_input.fleet_windows.counts,
         health=health,
         controls_version=controls.version,
