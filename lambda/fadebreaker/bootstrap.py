@@ -33,7 +33,7 @@ lazy from fadebreaker.adapters.stores.dynamodb import DynamoStore
 lazy from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 lazy from fadebreaker.config.deployment import DeploymentConfig
 lazy from fadebreaker.services.comparison import cron, shadow
-lazy from fadebreaker.services.doctor import PreflightTarget
+lazy from fadebreaker.services.doctor import DoctorTarget
 lazy from fadebreaker.services.sweep import live_stages
 lazy from fadebreaker.services.sweep.run import SweepStages
 
@@ -115,12 +115,12 @@ def _open_source(
     return open_warehouse(settings.warehouse, session) if settings.warehouse else None
 
 
-def create_preflight_target(
+def create_doctor_target(
     settings: RuntimeSettings,
     session: Session | None = None,
     *,
     undeployed_config: DeploymentConfig | None = None,
-) -> PreflightTarget:
+) -> DoctorTarget:
     """With `undeployed_config`, omit the tables that its deployment would create."""
     session = session or create_session()
     account, names, tables = AwsAccount(session), settings.tables, list_tables(settings)
@@ -132,7 +132,7 @@ def create_preflight_target(
     def open_store(names: TableNames) -> StateStore:
         return DynamoStore(account.dynamodb, names, read_only=True)
 
-    return PreflightTarget(
+    return DoctorTarget(
         settings=settings,
         now=read_wall_clock(),
         account=account,

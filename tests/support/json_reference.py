@@ -17,7 +17,7 @@ from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.presentation.terminal.simulation import SimulationSummary
 from fadebreaker.services.commands.registry import COMMANDS, load_function
-from fadebreaker.services.doctor import PreflightReport
+from fadebreaker.services.doctor import DoctorReport
 from fadebreaker.services.extract import ExtractSummary
 from fadebreaker.services.sweep.report import RunReport
 from tests.support.environment import ROOT
@@ -38,7 +38,7 @@ def get_document_types():
         "simulate": SimulationSummary,
         "extract": ExtractSummary,
         "send": defstruct("SendSummary", [("sent", int)]),
-        "doctor": PreflightReport,
+        "doctor": DoctorReport,
     }
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from fadebreaker.adapters.aws.account import AwsAccount
 from fadebreaker.adapters.aws.deployed_stack import Stack
-from fadebreaker.bootstrap import create_preflight_target
+from fadebreaker.bootstrap import create_doctor_target
 from fadebreaker.cli.console import print_json, show_progress
 from fadebreaker.cli.options import (
     STACK_VARIABLE,
@@ -26,11 +26,11 @@ from fadebreaker.presentation.terminal.doctor import format_checks
 from fadebreaker.services.doctor import (
     CheckFailedError,
     CheckResult,
-    PreflightReport,
+    DoctorReport,
     check_alarms,
     check_credentials,
     run_check,
-    run_preflight,
+    run_function_checks,
 )
 
 
@@ -53,7 +53,7 @@ def check_deployment(config: Path | None, stack: str | None, json: bool, aws: Aw
         else:
             raise InvalidInputError(f"give --config FILE or --stack NAME, or set {STACK_VARIABLE}")
     if json:
-        print_json(PreflightReport(checks))
+        print_json(DoctorReport(checks))
     else:
         print(format_checks(checks))
     if failed_names := [check.name for check in checks if not check.passed]:
@@ -65,10 +65,10 @@ def check_deployment(config: Path | None, stack: str | None, json: bool, aws: Aw
 def _check_config(path: Path, aws: AwsOptions) -> list[CheckResult]:
     config = load_config(path)
     session = create_aws_session(aws)
-    target = create_preflight_target(config.build_settings(), session, undeployed_config=config)
+    target = create_doctor_target(config.build_settings(), session, undeployed_config=config)
     return [
         check_credentials(target.account.describe_caller),
-        *run_preflight(target),
+        *run_function_checks(target),
         check_alarms(target.account, config.alarm_topic_arn, len(config.alarm_emails)),
     ]
 
@@ -84,10 +84,10 @@ def _check_stack(name: str, aws: AwsOptions) -> list[CheckResult]:
         stack_checks.append(check_alarms(account, topic_arn))
         try:
             stack_checks[:0] = msgspec.json.decode(
-                stack.invoke_sweep_function({"command": "doctor"}), type=PreflightReport
+                stack.invoke_sweep_function({"command": "doctor"}), type=DoctorReport
             ).checks
         except (FadebreakerError, msgspec.DecodeError) as error:
-            stack_checks[:0] = run_preflight(create_preflight_target(stack.get_settings(), session))
+            stack_checks[:0] = run_function_checks(create_doctor_target(stack.get_settings(), session))
             if isinstance(error, msgspec.DecodeError):
                 return "checked with your credentials, because the sweep function's response has no checks"
             if error.__cause__:  # an AWS error concerns the caller, not the function

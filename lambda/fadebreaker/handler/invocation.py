@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from fadebreaker.adapters.publishers.logs import logger
 from fadebreaker.breaker import Breaker, DeployedBreaker
 from fadebreaker.common.errors import InvalidInputError
-lazy from fadebreaker.bootstrap import create_preflight_target
+lazy from fadebreaker.bootstrap import create_doctor_target
 lazy from fadebreaker.services.commands.registry import reject_unknown_keys
-lazy from fadebreaker.services.doctor import PreflightReport, run_preflight
+lazy from fadebreaker.services.doctor import DoctorReport, run_function_checks
 lazy from fadebreaker.services.history.report_model import FleetReport
 
 MAX_RESPONSE_ITEM_COUNT = 200  # of each list; keeps a response far below Lambda's limit of 6 MB
@@ -28,7 +28,7 @@ def handle_invocation(event: object, breaker: DeployedBreaker, caller: str) -> d
         raise InvalidInputError('the event must be a JSON object, such as {} or {"command": "status"}')
     if event.get("command") == "doctor":
         reject_unknown_keys("option of doctor", event, ("command",))
-        return _truncate_lists(PreflightReport(run_preflight(create_preflight_target(breaker.settings))))
+        return _truncate_lists(DoctorReport(run_function_checks(create_doctor_target(breaker.settings))))
     if event.get("command", "run") != "run":
         return _truncate_lists(_execute_command(event, breaker, caller))
     if event.get("detail-type") == "Scheduled Event":

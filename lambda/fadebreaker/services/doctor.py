@@ -31,7 +31,7 @@ class CheckResult(Struct, frozen=True):
     message: str  # ends with the fix if the check failed
 
 
-class PreflightReport(Struct, frozen=True):
+class DoctorReport(Struct, frozen=True):
     checks: list[CheckResult]
 
 
@@ -48,7 +48,7 @@ class Account(Protocol):
         """Return the numbers of confirmed and of unconfirmed subscriptions."""
 
 
-class PreflightTarget(Struct, frozen=True, kw_only=True):
+class DoctorTarget(Struct, frozen=True, kw_only=True):
     """Adapters are opened inside a check, since opening one can fail."""
 
     settings: RuntimeSettings
@@ -97,7 +97,7 @@ def check_alarms(account: Account, topic_arn: str | None, email_count: int = 0) 
     return run_check("alarms", check_subscriptions, "check the topic, and allow sns:ListSubscriptionsByTopic")
 
 
-def run_preflight(target: PreflightTarget) -> list[CheckResult]:
+def run_function_checks(target: DoctorTarget) -> list[CheckResult]:
     """Run the checks that need the sweep function's access: all but credentials and alarms."""
     checks, settings = _Checks(target), target.settings
     results = [checks.check_table(role, name) for role, name in target.tables.items()]
@@ -131,7 +131,7 @@ def run_preflight(target: PreflightTarget) -> list[CheckResult]:
 
 
 class _Checks:
-    def __init__(self, target: PreflightTarget) -> None:
+    def __init__(self, target: DoctorTarget) -> None:
         self._target, self._now, self._policy = target, target.now, target.settings.policy
         self._batch: OrderBatch | None = None
         self._windows: FleetWindows | None = None
