@@ -6,12 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from uv import find_uv_bin
 
-import fadebreaker
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.config.settings import RuntimeSettings
 
@@ -78,7 +78,7 @@ def _list_dependencies(settings: RuntimeSettings) -> tuple[list[str], set[str]]:
 
 
 def _copy_package(destination: Path) -> None:
-    package = Path(fadebreaker.__file__).parent
+    package = Path(str(files("fadebreaker")))
     ignore = shutil.ignore_patterns(*_EXCLUDED_PATTERNS)
     shutil.copytree(package, destination, ignore=ignore)
     if not (destination / "sql").exists():  # a wheel has sql/ inside the package, a checkout at its root

@@ -78,7 +78,7 @@ def create_deployed_context(
     dry_run_tables = tables.select_dry_run_tables()
     if settings.dry_run and not dry_run_tables:
         raise InvalidInputError("dry_run is set, but the settings name no dry-run tables; deploy again")
-    store = DynamoStore(client, dry_run_tables or tables)
+    dry_run_store = DynamoStore(client, dry_run_tables) if dry_run_tables else None
     directory_type = KeyedDirectory if is_live_handler else DynamoDirectory
     url = None if is_live_handler else settings.order_service_url
     return AppContext(
@@ -91,14 +91,12 @@ def create_deployed_context(
             has_order_service=settings.order_service_url is not None,
             uses_wall_clock=True,
         ),
-        store=store,
+        store=dry_run_store or DynamoStore(client, tables),
         clock=read_wall_clock,
         source=None if is_live_handler else _open_source(settings, session, lambda: client),
         directory=directory_type(client, tables.directory, read_wall_clock) if tables.directory else None,
         order_service=HttpOrderStatusClient(url) if url else None,
-        shadow_store=(
-            DynamoStore(client, tables, shadow=True) if settings.shadow_policy else dry_run_tables and store
-        ),
+        shadow_store=DynamoStore(client, tables, shadow=True) if settings.shadow_policy else dry_run_store,
         cron=open_cron_stores(client, tables, read_only=False),
         # The blocks of a dry-run stack are not enforced, so they are not logged.
         publishers=() if settings.dry_run else [LogPublisher()],

@@ -23,6 +23,7 @@ lazy from fadebreaker.adapters.stores.sqlite import StateFile
 lazy from fadebreaker.config.policy_loader import load_policy
 lazy from fadebreaker.presentation.messages import render_response
 lazy from fadebreaker.presentation.messages.run import render_run_report
+lazy from fadebreaker.services.commands.reconstruction import validate_run_time
 lazy from fadebreaker.services.commands.registry import execute_command, parse_request
 lazy from fadebreaker.services.sweep.report import RunReport
 lazy from fadebreaker.services.sweep.run import run_sweep
@@ -41,7 +42,7 @@ class Breaker:
     def from_state_file(
         path: StrPath,
         *,
-        orders: Sequence[StrPath] = (),
+        orders: StrPath | Sequence[StrPath] = (),
         fillers: StrPath | None = None,
         policy: StrPath = "standard",
         shadow_policy: StrPath | None = None,
@@ -49,7 +50,8 @@ class Breaker:
     ) -> Breaker:
         """Open or create a state file. The files in `orders` are read here, and only a sweep needs them."""
         other_paths = [Path(other) for other in (path, fillers) if other]
-        order_paths = expand_paths([fspath(name) for name in orders], other_files=other_paths)
+        order_names = [orders] if isinstance(orders, str | PathLike) else orders
+        order_paths = expand_paths([fspath(name) for name in order_names], other_files=other_paths)
         rows = read_orders(*order_paths, create_session=create_session) if orders else None
         directory = read_fillers(Path(fillers)) if fillers else None
         enforced_policy = load_policy(fspath(policy)) if orders else None
@@ -117,6 +119,7 @@ class LocalBreaker(Breaker):
     def run_sweep(self, *, dry_run: bool = False) -> RunReport:
         if self.context.source is None:
             raise InvalidInputError("run_sweep needs orders; pass order files to from_state_file")
+        validate_run_time(self.context.store, self.context.clock())
         if self._directory and not dry_run:
             self._file.save_directory(self._directory)
         report = super().run_sweep(dry_run=dry_run)

@@ -48,7 +48,6 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.classification import EXCLUDED, PENDING, Coverage, classify_order
 from fadebreaker.domain.orders.order import Order, deduplicate_orders
 from fadebreaker.presentation.terminal.fleet import format_run
-from fadebreaker.services.commands.reconstruction import validate_run_time
 
 
 @define_command
@@ -188,7 +187,6 @@ def _run_locally(
         now = parse_time_option("--now", now_text or "now")
 
     with closing(StateFile(state if has_state or not dry_run else None)) as file:
-        validate_run_time(SqliteStore(file), now)
         _handle_later_run(file, now, dry_run=dry_run)
         breaker = LocalBreaker(
             file, now=now, orders=orders, directory=directory, policy=policy, shadow_policy=shadow_policy
