@@ -50,7 +50,7 @@ def check_health(fleet_windows: FleetWindows, now: int, policy: Policy) -> Healt
     unknown_orders = _list_unknown_orders(fleet_windows)
     return Health(
         loaded_through=loaded_through,
-        data_age=now - loaded_through,
+        data_age=now - min(loaded_through, coverage.data_time),
         stalled_chains=sorted(
             _find_unloaded_chains(fleet_windows, now, policy)
             | _find_untracked_chains(fleet_windows, unknown_orders, now)

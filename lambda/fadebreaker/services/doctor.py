@@ -19,7 +19,7 @@ from fadebreaker.domain.orders.classification import Coverage
 from fadebreaker.domain.orders.order import IDENTITY_DIRECTORY
 from fadebreaker.services.ports import PROBE_HASH, FillerDirectory, OrderBatch, OrderSource, StateStore
 from fadebreaker.services.records import FillerRecord, LastRun, get_last_foreign_write
-from fadebreaker.services.sweep.load import get_loaded_through, get_newest_post_time
+from fadebreaker.services.sweep.load import get_data_time, get_loaded_through, get_newest_post_time
 
 _CRON_TIMEOUT_SECONDS = 20 * MINUTE  # two of the cron's periods
 _PROBED_ORDER_COUNT = 10
@@ -173,7 +173,7 @@ class _Checks:
                 f"the source has no order in the last {format_duration(self._policy.window_seconds)}; "
                 "check that it belongs to this stage, and that its writer is running"
             )
-        age = self._now - get_loaded_through(batch, self._now, self._policy)
+        age = self._now - get_data_time(batch, self._now, self._policy)
         if age > self._policy.stale_data_seconds:
             raise CheckFailedError(
                 f"the data is {format_duration(age)} old, more than stale_data_seconds "

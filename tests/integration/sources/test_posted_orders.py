@@ -294,6 +294,14 @@ def test_data_age_is_measured_from_newest_post_time(deployment, lifetime_seconds
     assert report.warnings == ["the source's data is 5 h old; later orders are pending"]
 
 
+def test_last_orders_of_stale_source_are_scored(deployment):
+    deployment.post_orders(faded=10, ending=START - 5 * HOUR)
+
+    report = deployment.run_sweep()
+
+    assert (get_scores(report), report.health.data_age) == ({"acme": (10, 10)}, 5 * HOUR + MINUTE)
+
+
 @pytest.mark.parametrize("is_cold", [False, True])
 @pytest.mark.parametrize(
     ("first_entry", "later_entry", "expected_scores"),

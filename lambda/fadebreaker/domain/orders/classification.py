@@ -51,6 +51,7 @@ class Coverage(Struct, frozen=True, kw_only=True):
 
     loaded_through: int
     reported_through: int = 0  # the same, for orders that a message reported
+    data_time: int = MAX_TIMESTAMP  # the source's age is measured from this, if it is before `loaded_through`
     newest_by_chain: Mapping[int, int] | None = None  # None when the source is complete
     needs_status: bool = False  # an unfilled order is a fade only if the order service confirms it
     unanswered_hashes: frozenset[str] = frozenset()  # requested while the order service was failing

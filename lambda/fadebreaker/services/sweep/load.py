@@ -61,6 +61,7 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
     merged_count = len(batch.orders) - sum(row.deadline >= since for row in new_rows)
     coverage = Coverage(
         loaded_through=min(cutoff_time, get_loaded_through(replace(batch, orders=rows), now, context.policy)),
+        data_time=get_data_time(replace(batch, orders=rows), now, context.policy),
         reported_through=cutoff_time,
         newest_by_chain=batch.loads.newest_by_chain if batch.loads else None,
         ignores_unfilled=bool(
@@ -145,6 +146,15 @@ def _lacks_orders(run: Run, history: OrderHistory, read_spans: Sequence[Span]) -
 
 
 def get_loaded_through(batch: OrderBatch, now: int, policy: Policy) -> int:
+    """A streamed source that is stale still has the outcomes of its last orders."""
+    data_time = get_data_time(batch, now, policy)
+    if not batch.is_streamed or data_time == now:
+        return data_time
+    return max([data_time, *(order.deadline for order in batch.orders if order.deadline <= now)])
+
+
+def get_data_time(batch: OrderBatch, now: int, policy: Policy) -> int:
+    """Return the time from which the source's age is measured."""
     if batch.loads:
         return batch.loads.get_loaded_through(policy)
     if not batch.is_streamed:
