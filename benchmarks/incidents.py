@@ -226,7 +226,7 @@ def print_detection_time(seed: int) -> None:
                 orders, directory, scenario, synthetic.START + 17 * HOUR
             ).list_orders()
             started_at = time.process_time()
-            incidents = detect_incidents(window, FleetControls(), synthetic.START + DAY).incidents
+            incidents = detect_incidents(window, FleetControls(), synthetic.START + DAY).controls.incidents
             row.append(f"{(time.process_time() - started_at) / len(window) * 1e6:.2f}")
             assert len(incidents) == bool(scenario.duration_minutes)
         rows.append(row)

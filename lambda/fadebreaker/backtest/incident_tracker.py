@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.domain.decisions.block_spans import BlockSpans
-from fadebreaker.domain.incidents.bursts import Burst, BurstScanner, find_bursts
+from fadebreaker.domain.incidents.bursts import Burst, BurstScanner
 from fadebreaker.domain.incidents.detection import detect_incidents, find_candidate_scopes
 from fadebreaker.domain.orders.window import ClassifiedOrder
 
@@ -34,10 +34,9 @@ class IncidentTracker:
             self._scanner.list_bursts(window_start), self._previous_bursts, self.controls
         ):
             return
-        self.controls = detect_incidents(
+        self.controls, self._previous_bursts = detect_incidents(
             orders, self.controls, now, previous_bursts=self._previous_bursts, block_spans=block_spans
         )
-        self._previous_bursts = find_bursts(orders)
         # An open incident that the controls no longer have was retracted.
         closed = [incident for incident in self.incidents if not incident.open]
         self.incidents = list(

@@ -26,7 +26,7 @@ from fadebreaker.domain.incidents.fleet_fading import (
     LOOKBACK_SECONDS,
     MAX_RECENT_FADE_COUNT,
     RecentFade,
-    are_other_fillers_fading,
+    defers_live_block,
 )
 from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
@@ -157,8 +157,8 @@ class FleetReplay:
             return
         newest_fades = islice(reversed(self._recent_fades), MAX_RECENT_FADE_COUNT)
         recent_fades = [fade for fade in newest_fades if fade.deadline >= now - LOOKBACK_SECONDS]
-        if policy.incident_detection and are_other_fillers_fading(
-            filler.filler, recent_fades, self._fades_per_second, now
+        if policy.incident_detection and defers_live_block(
+            filler.filler, decision.before.level, recent_fades, self._fades_per_second, now
         ):
             return
         self._block_quota -= 1

@@ -1,4 +1,4 @@
-"""The replay skips runs and slides windows. It must still equal the real sweep, run by run."""
+"""The replay slides windows and scans incrementally. It must still equal the real sweep, run by run."""
 
 from random import Random
 
@@ -16,7 +16,8 @@ from tests.support.factories import NOW, make_address, make_order
 from tests.support.harness import FILLERS
 from tests.support.stores import StateFile, make_sqlite_harness
 
-DIRECTORY = {make_address(name, index): name for name in FILLERS for index in range(2)}
+MARKET = (*FILLERS, "dune", "echo", "fern")
+DIRECTORY = {make_address(name, index): name for name in MARKET for index in range(2)}
 
 
 def make_random_orders(random):
@@ -64,9 +65,10 @@ def run_reference_sweeps(orders, times, policy, load_every, live):
                 harness.deliver_messages(*batch, at=first.deadline + LIVE_DELAY_SECONDS)
         harness.loaded_through = now // load_every * load_every - 1 if load_every else None
         harness.run_sweep(now)
-    logs = {name: reversed(harness.store.list_events(name, limit=1000)) for name in FILLERS}
+    logs = {name: reversed(harness.store.list_events(name, limit=1000)) for name in MARKET}
+    incidents = harness.store.get_fleet_record().controls.incidents
     file.close()
-    return {
+    return list(incidents), {
         name: [
             (event.at, event.event, event.after.blocked_until, event.after.level)
             for event in log
@@ -78,7 +80,9 @@ def run_reference_sweeps(orders, times, policy, load_every, live):
 
 def list_replayed_events(replay):
     revocations = [(at, "revoke", revocation.state) for at, revocation in replay.revocations]
-    decisions = [(at, each.action, each.state) for at, each in replay.changes if each.action != "withheld"]
+    decisions = [
+        (at, change.action, change.state) for at, change in replay.changes if change.action != "withheld"
+    ]
     events = sorted(revocations + decisions, key=lambda event: event[0])
     return [(at, event, state.blocked_until, state.level) for at, event, state in events]
 
@@ -86,13 +90,13 @@ def list_replayed_events(replay):
 def assert_replay_equals_sweeps(orders, policy, *, load_every=None, live=False):
     history = build_history(orders, DIRECTORY, policy)
 
-    replayed = {
-        replay.filler: list_replayed_events(replay)
-        for replay in replay_history(history, policy, load_every=load_every, live=live).fillers
-    }
+    result = replay_history(history, policy, load_every=load_every, live=live)
 
-    expected_events = run_reference_sweeps(orders, list_run_times(history, policy), policy, load_every, live)
-    assert {name: [] for name in FILLERS} | replayed == expected_events
+    times = list_run_times(history, policy)
+    expected_incidents, expected_events = run_reference_sweeps(orders, times, policy, load_every, live)
+    replayed = {replay.filler: list_replayed_events(replay) for replay in result.fillers}
+    assert result.incidents == expected_incidents
+    assert {name: [] for name in MARKET} | replayed == expected_events
     return expected_events
 
 
@@ -151,6 +155,30 @@ def test_replay_equals_real_sweeps_through_incident(name, load_every, live):
 
     assert replay_history(build_history(orders, DIRECTORY, BUILT_IN[name]), BUILT_IN[name]).incidents
     assert load_every or events["acme"]
+
+
+def make_random_outages(random):
+    """Phases in which every filler or some of them win orders, and fade at a shared rate on some chains."""
+    orders, time = [], NOW
+    while time < NOW + 10 * HOUR:
+        fade_rate, end = random.choice([0.03, 0.03, 0.03, 0.4, 0.7, 1]), time + random.randint(600, HOUR)
+        winners = random.sample(MARKET, random.choice([3, 4, 6, 6]) if fade_rate > 0.1 else 6)
+        chain_ids = random.choice([[1], [42161], [1, 42161]])
+        while (time := time + random.randint(10, 120)) < end:
+            chain_id = random.choice([1, 1, 42161])
+            faded = random.random() < (fade_rate if chain_id in chain_ids else 0.03)
+            orders.append(make_order(random.choice(winners), deadline=time, chain_id=chain_id, faded=faded))
+    return orders
+
+
+@pytest.mark.parametrize("live", [False, True], ids=["sweep only", "live"])
+@pytest.mark.parametrize("load_every", [None, HOUR], ids=["at once", "hourly"])
+@settings(max_examples=8)
+@given(seed=st.integers(0, 10**6))
+def test_replay_finds_same_incidents_as_real_sweeps(load_every, live, seed):
+    policy = replace(BUILT_IN["standard"], window_seconds=4 * HOUR, lag_seconds=HOUR // 2)
+
+    assert_replay_equals_sweeps(make_random_outages(Random(seed)), policy, load_every=load_every, live=live)
 
 
 def test_live_block_keeps_watermarks_of_previous_sweep():

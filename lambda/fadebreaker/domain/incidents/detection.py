@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count, repeat
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +19,11 @@ _RETENTION_SECONDS = 14 * DAY  # the longest window
 _MAX_INCIDENT_COUNT = 100
 
 
+class Detection(NamedTuple):
+    controls: FleetControls  # under a new version if an incident has changed
+    bursts: Sequence[Burst]  # the next sweep's `previous_bursts`
+
+
 def detect_incidents(
     orders: Collection[ClassifiedOrder],
     controls: FleetControls,
@@ -25,13 +31,13 @@ def detect_incidents(
     *,
     previous_bursts: Sequence[Burst] = (),
     block_spans: Mapping[str, BlockSpans] = frozendict(),
-) -> FleetControls:
+) -> Detection:
     """`orders` are the attributed orders of the window, without the fades that an operator has excused."""
     bursts = find_bursts(orders)
     if scopes := find_candidate_scopes(bursts, previous_bursts, controls):
         detector = _Detector(orders, bursts, block_spans, now)
         controls = _replace_incidents(controls, detector.update_incidents(scopes, controls), now)
-    return controls
+    return Detection(controls, bursts)
 
 
 def find_candidate_scopes(

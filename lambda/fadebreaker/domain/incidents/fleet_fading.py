@@ -19,10 +19,12 @@ class RecentFade(Struct, frozen=True, gc=False, array_like=True):
     filler_key: str  # any value that identifies the filler
 
 
-def are_other_fillers_fading(
-    filler_key: str, recent_fades: Sequence[RecentFade], usual_fades_per_second: float, now: int
+def defers_live_block(
+    filler_key: str, level: int, recent_fades: Sequence[RecentFade], usual_fades_per_second: float, now: int
 ) -> bool:
     """`recent_fades` are the fleet's newest MAX_RECENT_FADE_COUNT within LOOKBACK_SECONDS."""
+    if level:  # stale fillers fade together again after each block, and an incident revokes a wrong one
+        return False
     span_seconds = LOOKBACK_SECONDS
     if len(recent_fades) >= MAX_RECENT_FADE_COUNT:
         deadlines = [fade.deadline for fade in recent_fades]

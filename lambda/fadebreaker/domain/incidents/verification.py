@@ -24,7 +24,7 @@ from fadebreaker.domain.orders.window import ClassifiedOrder
 _MIN_FILLER_COUNT = 3
 _MIN_LOG_RATIO = 9.0
 _SEARCH_MARGIN = 3.5  # above ln(order count), because more orders give chance more candidates
-_MIN_CONTRAST_LOG_RATIO = 12.0
+_MIN_CONTRAST_LOG_RATIO = 14.0
 _MIN_OTHER_CHAIN_LOG_RATIO = 3.0
 _MAX_MAJORITY_MARGIN = 2.7  # needed when nearly no active filler has an order in the span
 _OPEN_MAJORITY_MARGIN = -2.0  # hysteresis, so that an open incident does not close on noise

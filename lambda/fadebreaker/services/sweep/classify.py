@@ -1,8 +1,12 @@
 """Builds each filler's window from the loaded orders."""
 
+from collections.abc import Mapping, Sequence
+
 from msgspec import Struct
 
+from fadebreaker.domain.decisions.block_spans import BlockSpans
 from fadebreaker.domain.feed_health import FeedHealth
+from fadebreaker.domain.incidents.bursts import Burst
 from fadebreaker.services.records import Transaction
 from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FleetInput
@@ -13,7 +17,9 @@ from fadebreaker.services.sweep.start import Run
 class ClassifiedOrders(Struct, frozen=True, kw_only=True):
     fleet_input: FleetInput
     loaded_orders: LoadedOrders  # those that the windows were built from
+    block_spans: Mapping[str, BlockSpans]
     feed_health: FeedHealth | None = None
+    bursts: Sequence[Burst] = ()  # those that detection examined
     incident_update: Transaction | None = None  # stores the changes that detection made to the controls
 
 
@@ -26,4 +32,5 @@ def classify_orders(run: Run, loaded_orders: LoadedOrders, fleet: ReconciledFlee
         policy=policy,
         addresses=fleet.addresses,
     )
-    return ClassifiedOrders(fleet_input=fleet_input, loaded_orders=loaded_orders)
+    block_spans = {filler: record.block_spans for filler, record in fleet.records.items()}
+    return ClassifiedOrders(fleet_input=fleet_input, loaded_orders=loaded_orders, block_spans=block_spans)

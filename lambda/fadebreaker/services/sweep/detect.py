@@ -9,6 +9,7 @@ from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType
 from fadebreaker.domain.incidents.detection import close_incidents, detect_incidents
 from fadebreaker.domain.orders.aggregation import FleetWindows
+from fadebreaker.domain.orders.window import ClassifiedOrder
 from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
 from fadebreaker.services.publishing import commit_and_publish
@@ -26,7 +27,14 @@ def apply_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders:
     shadow_policy = run.context.settings.shadow_policy
     is_shadow_only = shadow_policy and shadow_policy.incident_detection and not policy.incident_detection
     if policy.incident_detection or is_shadow_only:
-        controls = _detect_incidents(fleet_windows, before, now)
+        controls, bursts = detect_incidents(
+            _list_detection_orders(fleet_windows, before),
+            before,
+            now,
+            previous_bursts=last_run.bursts if last_run else (),
+            block_spans=classified.block_spans,
+        )
+        classified = replace(classified, bursts=bursts)
     else:
         controls = close_incidents(before)
     if controls == before:
@@ -56,15 +64,14 @@ def commit_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders
     return replace(classified, fleet_input=replace(classified.fleet_input, controls=update.controls))
 
 
-def _detect_incidents(fleet_windows: FleetWindows, controls: FleetControls, now: int) -> FleetControls:
+def _list_detection_orders(fleet_windows: FleetWindows, controls: FleetControls) -> list[ClassifiedOrder]:
     incident_fades = [
-        each
-        for each in fleet_windows.excused
-        if each.filler
-        and not any(excuse.covers_order(each.order, each.filler) for excuse in controls.excuses)
+        fade
+        for fade in fleet_windows.excused
+        if fade.filler
+        and not any(excuse.covers_order(fade.order, fade.filler) for excuse in controls.excuses)
     ]
-    orders = [*window.list_all_orders() for window in fleet_windows.windows.values()]
-    return detect_incidents(orders + incident_fades, controls, now)
+    return [*window.list_all_orders() for window in fleet_windows.windows.values()] + incident_fades
 
 
 def _create_events(before: FleetControls, after: FleetControls, now: int) -> Iterator[AuditEvent]:
@@ -88,6 +95,6 @@ def _create_events(before: FleetControls, after: FleetControls, now: int) -> Ite
                 at=now,
                 event=EventType.INCIDENT_CLOSE,
                 by=SWEEP_ACTOR,
-                reason=f"retracted incident {incident.id}: the other fillers kept filling",
+                reason=f"retracted incident {incident.id}: the other fillers kept filling, or were outbid",
                 incident=replace(incident, open=False, dismissed=True),
             )
