@@ -16,7 +16,7 @@ from fadebreaker.domain.feed_health import FeedHealth
 from fadebreaker.domain.incidents.fleet_fading import (
     LOOKBACK_SECONDS,
     MAX_RECENT_FADE_COUNT,
-    are_other_fillers_fading,
+    defers_live_block,
 )
 from fadebreaker.domain.orders.aggregation import build_windows
 from fadebreaker.domain.orders.classification import FADES, Coverage, classify_order
@@ -86,8 +86,9 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
     state = normalize_state(record.state, now, policy, controls.fleet_reset_at)
     if not (decision := decide_live(window, state, now, health.loaded_through if health else now, policy)):
         return None
-    if policy.incident_detection and are_other_fillers_fading(
+    if policy.incident_detection and defers_live_block(
         compute_digest(filler),
+        state.level,
         store.list_recent_fades(since=now - LOOKBACK_SECONDS, limit=MAX_RECENT_FADE_COUNT),
         last_run.fades_per_second if last_run else 0,
         now,

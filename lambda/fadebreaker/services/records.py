@@ -13,6 +13,7 @@ from fadebreaker.domain.decisions.revocation import RevocableBlocks
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.events import AuditEvent, DecisionDetails
 from fadebreaker.domain.health import Health
+from fadebreaker.domain.incidents.bursts import Burst
 from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.domain.orders.classification import Coverage
 
@@ -76,6 +77,7 @@ class LastRun(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     stopped: bool
     foreign_write_at: int = 0  # the latest write to the state table by another process, as seen by any run
     fades_per_second: float = 0  # the fleet's mean over the window, without excused fades
+    bursts: tuple[Burst, ...] = ()  # those that incident detection examined
     coverage: Coverage | None = None  # with which commands classify the stored orders; None in format 1
 
 

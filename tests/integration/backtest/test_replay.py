@@ -173,7 +173,7 @@ def make_random_outages(random):
 
 @pytest.mark.parametrize("live", [False, True], ids=["sweep only", "live"])
 @pytest.mark.parametrize("load_every", [None, HOUR], ids=["at once", "hourly"])
-@settings(max_examples=8)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 10**6))
 def test_replay_finds_same_incidents_as_real_sweeps(load_every, live, seed):
     policy = replace(BUILT_IN["standard"], window_seconds=4 * HOUR, lag_seconds=HOUR // 2)

@@ -49,7 +49,7 @@ def test_sweep_excuses_fades_and_scores_fills_of_platform_outage(harness):
         6,
         144,
     )
-    assert {(each.action, each.fade_count, each.order_count) for each in report.fillers} == {("none", 0, 100)}
+    assert {(row.action, row.fade_count, row.order_count) for row in report.fillers} == {("none", 0, 100)}
     assert harness.list_event_types() == ["incident"]
 
 
@@ -158,7 +158,7 @@ def test_shadow_policy_applies_incidents_that_enforced_policy_ignores(harness):
 
     disagreements = harness.run_sweep().shadow.disagreements
 
-    assert [each.shadow_blocked_until for each in disagreements] == [0] * 4
+    assert [row.shadow_blocked_until for row in disagreements] == [0] * 4
 
 
 def test_dry_run_reports_incident_and_stores_nothing(harness):
@@ -197,7 +197,7 @@ def test_incidents_do_not_depend_on_row_order(seed):
 @pytest.mark.parametrize(
     ("other_fillers", "expected_blocked"), [(["bolt"], ["acme"]), (["bolt", "cove"], [])]
 )
-def test_live_handler_holds_back_block_while_two_other_fillers_fade(harness, other_fillers, expected_blocked):
+def test_live_handler_defers_block_while_two_other_fillers_fade(harness, other_fillers, expected_blocked):
     harness.live = True
     harness.run_sweep()
     for filler in other_fillers:
@@ -251,7 +251,10 @@ def test_chain_halt_does_not_shield_fillers_that_fade_on_another_chain(harness, 
 
     report = run_sweeps(harness, START, START + 30 * MINUTE)
 
-    assert ([each.chain_id for each in report.incidents], harness.list_blocked()) == ([10], list(faders))
+    assert ([incident.chain_id for incident in report.incidents], harness.list_blocked()) == (
+        [10],
+        list(faders),
+    )
 
 
 def test_incident_is_retracted_when_later_orders_show_that_other_fillers_fill(harness):
@@ -303,4 +306,36 @@ def test_incident_keeps_its_id_when_one_filler_failed_shortly_before_it(harness)
 
     run_sweeps(harness, START, START + HOUR)
 
-    assert [each for each in harness.list_event_types() if each.startswith("incident")] == ["incident"]
+    assert [name for name in harness.list_event_types() if name.startswith("incident")] == ["incident"]
+
+
+def test_live_handler_blocks_filler_above_level_zero_while_other_fillers_fade(harness):
+    harness.live = True
+    harness.put_state(level=1)
+    harness.run_sweep()
+    for filler in ("bolt", "cove"):
+        harness.deliver_messages(make_order(filler, deadline=NOW + 50, faded=True), at=NOW + 60)
+
+    harness.deliver_messages(*make_orders(faded=4, ending=NOW + 100), at=NOW + 105)
+
+    assert harness.list_blocked() == ["acme"]
+
+
+@pytest.mark.parametrize(("blocked_until", "incident_count"), [(START, 0), (NOW, 1)])
+def test_absent_fillers_prevent_incident_unless_they_are_blocked(harness, blocked_until, incident_count):
+    add_fleet_orders(harness, fade_between(START, NOW), fillers=FLEET[:4])
+    add_fleet_orders(harness, fade_between(0, 0), fillers=FLEET[4:], end=START)
+    for filler in FLEET[4:]:
+        harness.put_state(filler, blocked_until=blocked_until, manual_block=(START - MINUTE, blocked_until))
+
+    assert len(harness.run_sweep().incidents) == incident_count
+
+
+def test_sweep_examines_finished_burst_again_when_late_fades_arrive(harness):
+    is_faded = fade_between(START, START + 30 * MINUTE)
+    add_fleet_orders(harness, is_faded, fillers=FLEET[:2])
+    assert harness.run_sweep().incidents == []
+
+    add_fleet_orders(harness, is_faded, fillers=FLEET[2:])
+
+    assert (len(harness.run_sweep(NOW + 10 * MINUTE).incidents), harness.list_blocked()) == (1, [])

@@ -10,7 +10,6 @@ from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import LastRun, Transaction, get_last_foreign_write, get_shadow_start
 from fadebreaker.services.sweep.classify import ClassifiedOrders
 from fadebreaker.services.sweep.commit import CommitResult
-from fadebreaker.services.sweep.reconcile import ReconciledFleet
 from fadebreaker.services.sweep.report import RunStatus
 from fadebreaker.services.sweep.start import Run
 
@@ -22,18 +21,15 @@ class FinishedRun(Struct, frozen=True, kw_only=True):
     status: RunStatus
 
 
-def finish_run(
-    run: Run, classified: ClassifiedOrders, fleet: ReconciledFleet, result: CommitResult
-) -> FinishedRun:
+def finish_run(run: Run, classified: ClassifiedOrders, result: CommitResult) -> FinishedRun:
     fleet_input = classified.fleet_input
-    block_spans = {filler: record.block_spans for filler, record in fleet.records.items()}
     health = replace(
         check_health(fleet_input.fleet_windows, run.now, fleet_input.policy),
         feed=classified.feed_health,
         unanswered_count=classified.loaded_orders.unanswered_count,
         unreadable_bucket_count=classified.loaded_orders.unreadable_bucket_count,
         lacks_orders=classified.loaded_orders.lacks_orders,
-        unenforced_orders=count_unenforced_orders(fleet_input.fleet_windows, block_spans),
+        unenforced_orders=count_unenforced_orders(fleet_input.fleet_windows, classified.block_spans),
     )
     is_stored = not (run.is_preview or result.is_interrupted) and _commit_last_run(
         run, classified, health, result
@@ -71,6 +67,7 @@ def _commit_last_run(run: Run, classified: ClassifiedOrders, health: Health, res
         foreign_write_at=max(
             get_last_foreign_write(result.records, now), previous_run.foreign_write_at if previous_run else 0
         ),
+        bursts=tuple(classified.bursts),
         fades_per_second=fade_count / context.policy.window_seconds,
         coverage=replace(fleet_input.fleet_windows.coverage, unanswered_hashes=frozenset()),
     )

@@ -55,7 +55,7 @@ def run_sweep(context: AppContext, stages: SweepStages, *, is_preview: bool) -> 
         plan,
         write=run.stores_decisions and not loaded_orders.lacks_orders,
     )
-    finished = finish_run(run, classified, fleet, result)
+    finished = finish_run(run, classified, result)
     return build_run_report(run, finished, fleet.warnings, compare_deciders(loaded_orders, finished))
 
 
