@@ -35,6 +35,10 @@ def get_expected_items(release, name):
     for item in chain(*stored["tables"].values()):
         if item.get("pk", "").startswith("log") and (event := item["body"]["json"][1])["event"] == "exempt":
             event["after"]["examined"] = event["at"]  # as in `apply_changes_of_0_2_0`
+        # The order history replaces the snapshots, and a release must not look for them after a rollback.
+        match item:
+            case {"body": {"json": [_, {"windows_kept": True} as last_run]}}:
+                last_run["windows_kept"] = False
     return stored
 
 

@@ -171,8 +171,8 @@ def get_newest_post_time(batch: OrderBatch, now: int, policy: Policy) -> int:
 
 
 def _resolve_statuses(
-    run: Run, client: OrderStatusClient, rows: Sequence[Order], coverage: Coverage
-) -> tuple[Sequence[Order], list[Order]]:
+    run: Run, client: OrderStatusClient, rows: list[Order], coverage: Coverage
+) -> tuple[list[Order], list[Order]]:
     """Return the rows with every known status, and the orders that have none for lack of a response."""
     context, now, last_run = run.context, run.now, run.fleet_record.last_run
     since, policy = now - context.lookback_seconds, context.policy
