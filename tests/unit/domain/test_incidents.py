@@ -233,3 +233,17 @@ def test_incidents_do_not_depend_on_order_of_input(seed):
     shuffled_orders = random.sample(orders, len(orders))
 
     assert list_incidents(shuffled_orders, now=NOW + 9 * HOUR) == list_incidents(orders, now=NOW + 9 * HOUR)
+
+
+def test_short_outage_is_incident_although_some_fillers_win_nothing_by_chance():
+    fleet = [f"filler-{index}" for index in range(19)]
+    weights = [0.7**index for index in range(19)]
+    for seed in range(100):
+        times = range(START - 8 * HOUR, START + 20 * MINUTE, MINUTE)
+        winners = Random(seed).choices(fleet, weights, k=len(times))
+        orders = [
+            make_classified(filler, time, faded=time >= START)
+            for filler, time in zip(winners, times, strict=True)
+        ]
+
+        assert list_incidents(orders), seed

@@ -14,9 +14,9 @@ from fadebreaker.domain.orders.window import ClassifiedOrder
 
 _REFERENCE_FILLS_PER_FILLER = 20  # recent fills only, so that a filler that has left is not expected to win
 _MIN_FADE_COUNT = 2  # a single fade occurs by chance
-_MAX_WIN_RATIO = 0.3  # of a displaced filler's expected wins
+_MAX_WIN_RATIO = 0.2  # of a displaced filler's expected wins
 _MIN_DISPLACED_SHARE = 0.15
-_MIN_DEFICIT_LOG_RATIO = 4.0
+_MIN_DEFICIT_LOG_RATIO = 10.0  # the fillers without a win are chosen by that result, which inflates it
 _MIN_FADING_SURPLUS = 4  # fading fillers over displaced ones, from which the fades are the whole market's
 
 _get_post_time = attrgetter("posted_at")
