@@ -23,6 +23,7 @@ from fadebreaker.config.settings import PostedOrdersSettings, RuntimeSettings
 from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.presentation.terminal.layout import format_table
+from tests.support.backtests import generate_history
 from tests.support.dynamodb import FakeDynamoDB, create_tables
 from tests.support.environment import disable_aws_access
 from tests.support.factories import make_order_hash, make_orders
@@ -129,7 +130,7 @@ def measure_block_delay(orders: Sequence[Order], period_seconds: int) -> list[st
 
 
 def measure_containment() -> Iterator[list[str]]:
-    histories = [synthetic.generate_history(seed, synthetic.BASE + synthetic.STRESS) for seed in SEEDS]
+    histories = [generate_history(seed, synthetic.BASE + synthetic.STRESS) for seed in SEEDS]
     for name in ("standard", "strict"):
         for period_seconds, load_every in ((PERIODS[0], HOUR), *((period, None) for period in PERIODS)):
             policy, samples = replace(BUILT_IN[name], period_seconds=period_seconds), []
