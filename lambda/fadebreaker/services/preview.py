@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from fadebreaker.domain.orders.aggregation import build_windows
 from fadebreaker.domain.orders.classification import Coverage
 from fadebreaker.services.context import AppContext
@@ -21,11 +23,13 @@ def preview_decisions(
     if history.unreadable_spans or not history.entries:
         return []
     entries = history.entries.values()
+    orders, coverage = [entry.order for entry in entries], last_run.coverage
+    if coverage is None:  # format 1 has only which outcomes were known
+        orders = [replace(entry.order, is_outcome_reported=True) for entry in entries if entry.known_at]
+        coverage = Coverage(loaded_through=last_run.health.loaded_through, reported_through=now)
     fleet_windows = build_windows(
-        [entry.order for entry in entries if entry.known_at or last_run.coverage],
-        # A snapshot of format 1 marks each known outcome as reported.
-        coverage=last_run.coverage
-        or Coverage(loaded_through=last_run.health.loaded_through, reported_through=now),
+        orders,
+        coverage=coverage,
         directory={entry.order.address: entry.filler for entry in entries},
         excuses=controls.list_excuses(policy),
         now=now,

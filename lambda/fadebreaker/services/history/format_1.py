@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fadebreaker.domain.orders.history import HistoryEntry, get_order_key
 from fadebreaker.domain.orders.order import Order, compute_checksum, deduplicate_orders
@@ -51,7 +52,12 @@ def load_cached_entries(context: AppContext, last_run: LastRun) -> dict[str, His
     statuses = deduplicate_orders(context.store.list_format_1_statuses()) if context.order_service else []
     entries = [HistoryEntry(order, order.filler_id, last_run.at) for order in statuses]
     for filler, orders in context.store.list_format_1_snapshots() if last_run.has_snapshots else ():
-        entries += [HistoryEntry(order, filler, last_run.at * order.is_outcome_reported) for order in orders]
+        entries += [
+            HistoryEntry(
+                replace(order, is_outcome_reported=False), filler, last_run.at * order.is_outcome_reported
+            )
+            for order in orders
+        ]
     return {get_order_key(entry.order): entry for entry in entries if entry.order.quote_id}
 
 
