@@ -24,13 +24,13 @@ from fadebreaker.cli.parsing import NonRepeatableOption, require_integer
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.presentation.reports import fleet_tables as tables
 from fadebreaker.presentation.terminal.report import format_report
 from fadebreaker.services.commands.report import DEFAULT_PERIOD_SECONDS
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.report_model import FleetReport
 lazy from fadebreaker.adapters.formats.delimited import write_table
 lazy from fadebreaker.adapters.formats.output_files import open_atomic_writer
+lazy from fadebreaker.presentation.reports.fleet_csv import get_csv_header, iterate_csv_rows
 lazy from fadebreaker.presentation.reports.fleet_page import render_fleet_page
 
 _CSV_BATCH_SIZE = 10_000
@@ -42,7 +42,9 @@ _CSV_BATCH_SIZE = 10_000
     help="A time, or a duration before now, as in 7d. Default: 30 days before the end of the period.",
 )
 @time_option("--until", help="The end of the period. A date includes that day. Default: now.")
-@name_option("--filler", cls=NonRepeatableOption, help="Report on only this filler, and name no other.")
+@name_option(
+    "--filler", cls=NonRepeatableOption, help="List this filler's blocks and fades, and name no other."
+)
 @click.option(
     "--chain", cls=NonRepeatableOption, type=require_integer(1, 2**53), help="Count only this chain's orders."
 )
@@ -97,7 +99,8 @@ def _write_files(report: FleetReport, html_path: Path | None, csv_path: Path | N
         with open_atomic_writer(html_path) as file:
             file.write(render_fleet_page(report))
     if csv_path:
-        batches = batched(tables.iterate_csv_rows(report), _CSV_BATCH_SIZE, strict=False)
-        columns = (dict(zip(tables.CSV_HEADER, zip(*rows, strict=True), strict=True)) for rows in batches)
+        header = get_csv_header(report)
+        batches = batched(iterate_csv_rows(report), _CSV_BATCH_SIZE, strict=False)
+        columns = (dict(zip(header, zip(*rows, strict=True), strict=True)) for rows in batches)
         with open_atomic_writer(csv_path) as file:
-            write_table(file, tables.CSV_HEADER, columns)
+            write_table(file, header, columns)

@@ -70,7 +70,7 @@ def test_page_escapes_names_and_omits_credentials(browser, tmp_path):
     ) as page:
         ticks = page.locator("#timeline .ytick").all_text_contents()
         assert {tick.strip() for tick in ticks} == {
-            f"{name}  100%" for name in (*MARKUP_NAMES, "acme.example/rfq")
+            f"{name}  100%" for name in (*MARKUP_NAMES, "https://acme.example/rfq")
         }
         assert set(page.locator("#rates h3").all_text_contents()) == {
             *MARKUP_NAMES,

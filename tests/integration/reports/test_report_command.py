@@ -118,7 +118,7 @@ def test_page_escapes_names_and_reasons_and_omits_credentials(browser, run_repor
             *MARKUP_NAMES,
             "https://acme.example/rfq",
         }
-        expect(page.locator("#blocks td").last).to_have_text(f"Manual block: {MARKUP_NAMES[1]}")
+        expect(page.locator("#blocks td").last).to_have_text(MARKUP_NAMES[1])
         expect(page.locator("body :is(a, img, b, script)")).to_have_count(0)
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert not [secret for secret in ("hunter2", "sesame") if secret in text]

@@ -1,4 +1,4 @@
-"""The message of `report`: the days that lack data."""
+"""The text in the response of `report`: the days that lack data, and why each order is a fade."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -6,11 +6,19 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from fadebreaker.services.history.report_model import DayCoverage, DayTotals, FleetReport
+from fadebreaker.presentation.phrases import describe_fade
+from fadebreaker.services.history.report_model import DayCoverage, DayTotals, FleetReport, ReportedFade
 
 
 def render_report(report: FleetReport) -> FleetReport:
-    return replace(report, message=_describe_coverage(report.days))
+    fades = [replace(fade, description=_describe_outcome(fade)) for fade in report.faded_orders]
+    return replace(report, message=_describe_coverage(report.days), faded_orders=fades)
+
+
+def _describe_outcome(fade: ReportedFade) -> str:
+    if fade.outcome == "unknown":
+        return "not filled within its exclusive period; no details were stored"
+    return describe_fade(fade)
 
 
 def _describe_coverage(days: Sequence[DayTotals]) -> str:

@@ -1,8 +1,9 @@
 """A backtest's charts. Every name is escaped, and none is used in a template or as a category."""
 
 import html
-from collections.abc import Callable, Mapping, Sequence
-from itertools import cycle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import cycle, groupby
+from operator import attrgetter
 from typing import Any
 
 from plotly.graph_objects import Bar, Figure, Scatter
@@ -12,21 +13,19 @@ from fadebreaker.backtest.grid_search import VariantResult, format_settings
 from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.backtest.statistics import FillerResult, GroupResult
 from fadebreaker.common.formatting import format_count, format_timestamp
+from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY
-from fadebreaker.presentation.reports.backtest_tables import (
-    format_varied_values,
-    list_nonempty_bands,
-    sort_by_cost,
-)
-from fadebreaker.presentation.reports.tables import format_hours
+from fadebreaker.presentation.reports.backtest_tables import list_nonempty_bands, sort_by_cost
+from fadebreaker.presentation.reports.labels import abbreviate_names
+from fadebreaker.presentation.reports.tables import TextTable, format_hours
 
-_PALETTE = ("#2563c9", "#e8890c", "#129a74", "#c2418f", "#7452c8", "#1fa3c4", "#8a6d3b", "#5b6675")
-_INK, _MUTED, _GRID, _STRIPE, _ALERT = "#1b2330", "#5b6675", "#e6e9ef", "#f5f6f9", "#d12f3f"
-_INCIDENT = "#f9dfa9"
+# Each color suits the light and the dark theme. The page's style sheet colors the text.
+_PALETTE = ("#3b78de", "#e8890c", "#129a74", "#c9529a", "#8a6be0", "#1fa3c4", "#a07f45", "#7b8696")
+_GRID, _STRIPE, _TRANSPARENT = "rgba(128,140,160,0.25)", "rgba(128,140,160,0.09)", "rgba(0,0,0,0)"
+_ALERT, _INCIDENT = "#e04553", "rgba(237,163,56,0.35)"
 _FONT = "-apple-system, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
-_LABEL_LENGTH = 30
 _MAX_BARS_PER_FILLER = 250
-_MAX_POINT_LABELS = 12
+_MAX_TOOLTIP_LINE_COUNT = 8
 
 
 def assign_colors(backtest: BacktestResult) -> dict[str, str]:
@@ -38,11 +37,6 @@ def _escape_text(text: str) -> str:
     return html.escape(text, quote=False).replace("%", "&#37;")
 
 
-def _format_label(name: str) -> str:
-    name = name.removeprefix("https://")
-    return _escape_text(name if len(name) <= _LABEL_LENGTH else f"{name[: _LABEL_LENGTH - 9]}…{name[-8:]}")
-
-
 def _build_figure(traces: Sequence[Any], *, height: int, **layout: Any) -> Figure:
     axis = {"gridcolor": _GRID, "linecolor": _GRID, "zeroline": False, "automargin": True}
     figure = Figure(
@@ -51,7 +45,9 @@ def _build_figure(traces: Sequence[Any], *, height: int, **layout: Any) -> Figur
             "template": {},
             "height": height,
             "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
-            "font": {"family": _FONT, "size": 12, "color": _MUTED},
+            "font": {"family": _FONT, "size": 12},
+            "paper_bgcolor": _TRANSPARENT,
+            "plot_bgcolor": _TRANSPARENT,
             "hoverlabel": {"font": {"family": _FONT}, "align": "left"},
             "showlegend": False,
             "xaxis": axis,
@@ -79,11 +75,10 @@ def _build_time_axis(backtest: BacktestResult) -> dict[str, Any]:
 
 
 def _build_row_axis(labels: Sequence[str]) -> dict[str, Any]:
-    """A vertical axis with one row for each label, from the max_rate."""
+    """A vertical axis with one row for each label, from the top."""
     return {
         "tickvals": list(range(len(labels))),
         "ticktext": [f"{label}  " for label in labels],
-        "tickfont": {"color": _INK},
         "range": [len(labels) - 0.5, -0.5],
         "showgrid": False,
         "fixedrange": True,
@@ -105,7 +100,6 @@ def build_band_chart(
             marker={"color": colors[policy], "cornerradius": 2},
             text=[format_value(amount) for amount in amounts],
             textposition="outside",
-            textfont={"color": _INK},
             constraintext="none",
             cliponaxis=False,
             hovertext=_escape_text(policy),
@@ -137,6 +131,7 @@ def merge_close_blocks(blocks: Sequence[Sequence[int]], gap: int) -> list[tuple[
 
 def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResult]) -> Figure:
     rows, colors = {filler.filler: row for row, filler in enumerate(fillers)}, assign_colors(backtest)
+    labels = abbreviate_names(list(rows))
     bar_height = 0.76 / len(backtest.policies)
     bars = []
     for index, result in enumerate(backtest.policies):
@@ -190,7 +185,7 @@ def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResul
         shapes=[*stripes, *incidents],
         xaxis=_build_time_axis(backtest) | {"side": "top"},
         yaxis=_build_row_axis(
-            [f"{_format_label(filler.filler)}  <b>{filler.fade_rate:.0%}</b>" for filler in fillers]
+            [f"{_escape_text(labels[filler.filler])}  <b>{filler.fade_rate:.0%}</b>" for filler in fillers]
         ),
     )
 
@@ -234,14 +229,42 @@ def build_rate_chart(backtest: BacktestResult, filler: str) -> Figure:
     )
 
 
+def _group_tied_variants(variants: Iterable[VariantResult], *, is_optimal: bool) -> list[list[VariantResult]]:
+    """Variants with equal costs are one point of the chart."""
+    selected = sort_by_cost(variant for variant in variants if variant.is_pareto_optimal == is_optimal)
+    get_costs = attrgetter("totals.allowed_fade_count", "totals.honest_lost_fill_count")
+    return [list(group) for _, group in groupby(selected, get_costs)]
+
+
+def _describe_variant(variant: VariantResult) -> str:
+    return escape_control_characters(f"{variant.policy} with {format_settings(variant.varied)}")
+
+
+def build_point_table(variants: Iterable[VariantResult]) -> TextTable:
+    """The key to the numbers in the trade-off chart."""
+    rows = [
+        [
+            str(number),
+            _describe_variant(variant),
+            f"{variant.totals.allowed_fade_count:,}",
+            f"{variant.totals.honest_lost_fill_count:,}",
+        ]
+        for number, group in enumerate(_group_tied_variants(variants, is_optimal=True), 1)
+        for variant in group
+    ]
+    return TextTable(["point", "unbeaten combination", "fades allowed", "honest fills lost"], rows, "<<>>")
+
+
 def build_trade_off_chart(backtest: BacktestResult) -> Figure:
     colors = assign_colors(backtest)
-    optimal = sort_by_cost(point for point in backtest.variant_results if point.is_pareto_optimal)
-    dominated = [point for point in backtest.variant_results if not point.is_pareto_optimal]
+    optimal = _group_tied_variants(backtest.variant_results, is_optimal=True)
+    dominated = _group_tied_variants(backtest.variant_results, is_optimal=False)
     frontier = Scatter(
-        **_get_coordinates([point.totals for point in optimal]),
-        mode="lines",
-        line={"color": "#b4bcc8", "width": 1.5, "dash": "dot"},
+        **_get_coordinates([group[0].totals for group in optimal]),
+        mode="lines+text",
+        line={"color": "#8c97a8", "width": 1.5, "dash": "dot"},
+        text=[f"  {number}" for number in range(1, len(optimal) + 1)],
+        textposition="top right",
         hoverinfo="skip",
     )
     base_policies = Scatter(
@@ -251,28 +274,18 @@ def build_trade_off_chart(backtest: BacktestResult) -> Figure:
         hovertext=[f"{_escape_text(policy)}, as given" for policy in colors],
         hoverinfo="text",
     )
-    # Variants with equal totals have the same coordinates, so only the first gets a label.
-    points_by_position = {
-        (point.totals.allowed_fade_count, point.totals.honest_lost_fill_count): point
-        for point in reversed(optimal)
-    }
-    labels = [
-        {"x": lost, "y": allowed, "text": _escape_text(format_varied_values(point)), "showarrow": False}
-        | {"xanchor": "left", "yanchor": "bottom", "xshift": 6, "yshift": 3, "font": {"color": _INK}}
-        for (allowed, lost), point in points_by_position.items()
+    markers = [
+        _build_markers(dominated, colors, size=8, opacity=0.45),
+        _build_markers(optimal, colors, size=11),
     ]
-    return _build_figure(
-        [
-            frontier,
-            base_policies,
-            _build_markers(dominated, colors, size=8, opacity=0.35),
-            _build_markers(optimal, colors, size=11),
-        ],
+    figure = _build_figure(
+        [frontier, base_policies, *markers],
         height=420,
-        annotations=labels if len(labels) <= _MAX_POINT_LABELS else [],
-        xaxis={"title": {"text": "Honest fills lost"}, "rangemode": "tozero"},
+        margin={"t": 24, "r": 32},
+        xaxis={"title": {"text": "Honest fills lost"}},
         yaxis={"title": {"text": "Fades reaching swappers", "standoff": 12}, "tickformat": ","},
     )
+    return figure.update_traces(cliponaxis=False)  # a point at 0 lies on the axis
 
 
 def _get_coordinates(totals: Sequence[GroupResult]) -> dict[str, list[int]]:
@@ -282,16 +295,24 @@ def _get_coordinates(totals: Sequence[GroupResult]) -> dict[str, list[int]]:
     }
 
 
-def _build_markers(points: Sequence[VariantResult], colors: Mapping[str, str], **marker: float) -> Scatter:
+def _build_markers(
+    groups: Sequence[Sequence[VariantResult]], colors: Mapping[str, str], **marker: float
+) -> Scatter:
     return Scatter(
-        **_get_coordinates([point.totals for point in points]),
+        **_get_coordinates([group[0].totals for group in groups]),
         mode="markers",
-        marker={"color": [colors[point.policy] for point in points], **marker},
-        hovertext=[
-            f"{_escape_text(point.policy)} with {_escape_text(format_settings(point.varied))}<br>"
-            f"{point.totals.allowed_fade_count:,} fades allowed, "
-            f"{point.totals.honest_lost_fill_count:,} honest fills lost"
-            for point in points
-        ],
+        marker={"color": [colors[group[0].policy] for group in groups], **marker},
+        hovertext=[_format_point_tooltip(group) for group in groups],
         hoverinfo="text",
     )
+
+
+def _format_point_tooltip(group: Sequence[VariantResult]) -> str:
+    lines = [_escape_text(_describe_variant(variant)) for variant in group[:_MAX_TOOLTIP_LINE_COUNT]]
+    if omitted_count := len(group) - len(lines):
+        lines.append(f"and {omitted_count:,} more")
+    totals = group[0].totals
+    costs = (
+        f"{totals.allowed_fade_count:,} fades allowed, {totals.honest_lost_fill_count:,} honest fills lost"
+    )
+    return "<br>".join([*lines, costs])

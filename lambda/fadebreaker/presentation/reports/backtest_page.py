@@ -19,12 +19,14 @@ _BAND_CHARTS = (
 )
 
 
-def render_backtest_page(backtest: BacktestResult, *, source: str) -> str:
+def render_backtest_page(backtest: BacktestResult, *, source: str, excuse_count: int | None = None) -> str:
+    """`excuse_count` is None if no state was read."""
     fillers = tables.sort_by_fade_rate(backtest.policies[0], backtest.displayed_fillers)
     return render_template(
         "backtest",
         backtest=backtest,
         source=source,
+        excuse_count=excuse_count,
         tables=tables,
         honest_band=Band.HONEST,
         colors=charts.assign_colors(backtest),
@@ -34,6 +36,7 @@ def render_backtest_page(backtest: BacktestResult, *, source: str) -> str:
         },
         timeline_chart=to_json(charts.build_timeline_chart(backtest, fillers)),
         trade_off_chart=backtest.variant_results and to_json(charts.build_trade_off_chart(backtest)),
+        point_table=charts.build_point_table(backtest.variant_results),
         rate_charts={
             totals.filler: to_json(charts.build_rate_chart(backtest, totals.filler)) for totals in fillers
         },

@@ -1,9 +1,11 @@
-"""The tables of `report`, for the terminal, the page and CSV."""
+"""The tables of `report`, for the terminal and the page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from math import isclose
 
-from fadebreaker.common.formatting import format_duration
-from fadebreaker.common.timestamps import HOUR
+from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
+from fadebreaker.common.timestamps import DAY
+from fadebreaker.domain.events import RevocationCause
 from fadebreaker.presentation.reports.tables import (
     TextTable,
     format_chain,
@@ -17,17 +19,36 @@ from fadebreaker.services.history.report_model import (
     DayTotals,
     FleetReport,
     OrderTotals,
+    PeriodSummary,
     PeriodTotals,
     ReportedBlock,
+    ReportedFade,
+    ReportedStep,
 )
 
-CSV_HEADER = (
-    *("date", "filler", "chain_id", "orders", "fades", "excused_fades", "fade_rate"),
-    *("blocks", "revoked_blocks", "blocked_hours", "coverage", "incident_ids"),
-)
 _ORDER_COLUMNS = ["orders", "fades", "fade rate", "excused"]
 _PERIOD_COLUMNS = [*_ORDER_COLUMNS, "blocks", "revoked", "blocked"]
 _COVERAGE_NOTES = frozendict({DayCoverage.NONE: "no data", DayCoverage.PARTIAL: "partly covered"})
+_REVOCATION_CAUSES = frozendict(
+    {
+        RevocationCause.EXCUSE: "its fades were excused",
+        RevocationCause.INCIDENT: "its fades were part of an incident",
+        RevocationCause.CORRECTION: "later data corrected its fades",
+    }
+)
+_COMPARED_FIGURES: dict[str, Callable[[PeriodSummary], str]] = {
+    "Days with data": lambda period: f"{period.covered_seconds / DAY:.1f}",
+    "Orders": lambda period: format_number(period.totals.order_count),
+    "Fades": lambda period: _format_share_of_orders(period.totals.fade_count, period),
+    "Never filled": lambda period: _format_share_of_orders(period.fade_split.never_filled_count, period),
+    "Filled late": lambda period: _format_share_of_orders(period.fade_split.filled_late_count, period),
+    "Not split": lambda period: format_number(period.fade_split.unknown_count or None),
+    "Median V2 delay (seconds)": lambda period: _format_delay(period.fade_split.median_delay_seconds),
+    "Median V3 delay (blocks)": lambda period: _format_delay(period.fade_split.median_delay_blocks),
+    "Excused fades": lambda period: _format_share_of_orders(period.totals.excused_fade_count, period),
+    "Blocks": lambda period: format_number(period.totals.block_count),
+    "Time blocked": lambda period: format_hours(period.totals.blocked_seconds),
+}
 
 
 def _format_order_cells(totals: OrderTotals) -> list[str]:
@@ -71,48 +92,95 @@ def build_days_table(days: Sequence[DayTotals]) -> TextTable:
     return TextTable(["date", *_PERIOD_COLUMNS, "note"], rows, "<" + ">" * len(_PERIOD_COLUMNS) + "<")
 
 
+def build_comparison_table(report: FleetReport) -> TextTable:
+    """A figure that neither period has is omitted."""
+    periods = [report, *filter(None, [report.previous])] if report.totals.order_count is not None else []
+    rows = [[name, *map(format_cell, periods)] for name, format_cell in _COMPARED_FIGURES.items()]
+    header = ["", "this period", "previous"][: 1 + len(periods)]
+    return TextTable(header, [row for row in rows if set(row[1:]) - {"-"}], "<" + ">" * len(periods))
+
+
+def _format_share_of_orders(count: int | None, period: PeriodSummary) -> str:
+    order_count = period.totals.order_count
+    return f"{count:,} ({format_share(count / order_count)})" if count and order_count else "0"
+
+
+def _format_delay(delay: float | None) -> str:
+    return "-" if delay is None else f"{delay:,.1f}".removesuffix(".0")
+
+
+def describe_comparison(report: FleetReport) -> list[str]:
+    if report.totals.order_count is None:
+        return []
+    previous, sentences = report.previous, ["The previous period has no data."]
+    if previous:
+        sentences = [
+            f"The previous period is {format_minute(previous.since)} to {format_minute(previous.until)} UTC.",
+            "A change does not show its cause: the order flow and the market change too.",
+        ]
+        # The latest outcomes of a current period are always missing, which is too little to mention.
+        if not isclose(previous.covered_seconds, report.covered_seconds, rel_tol=0.05):
+            sentences.insert(1, "The data covers the periods unequally, so compare percentages, not counts.")
+    if any(period.fade_split.unknown_count for period in filter(None, (report, previous))):
+        sentences.append("Fades recorded before version 0.3.0 cannot be split into never filled and late.")
+    return sentences
+
+
 def build_blocks_table(report: FleetReport) -> TextTable:
-    header = ["start (UTC)", "duration", "status", "reason"]
+    """A report on one filler has a row for each extension, below its block."""
+    header, rows = ["start (UTC)", "end (UTC)", "duration", "kind", "status", "reason"], []
+    for block in report.block_history:
+        kind = get_block_kind(block)
+        if block.extension_count:
+            kind += f", {format_count(block.extension_count, 'extension')}"
+        row = [format_minute(block.start), format_minute(block.end), format_duration(block.end - block.start)]
+        row += [kind, describe_block_status(block, report.now), block.reason]
+        rows.append(row if report.filler else [block.filler, *row])
+        for step in block.extension_history:
+            times = format_minute(step.start), format_minute(step.end)
+            rows.append([*times, "", "↳ extension", describe_revocation(step), step.reason])
+    if report.filler:
+        return TextTable(header, rows, "<<><<<")
+    return TextTable(["filler", *header], rows, "<<<><<<")
+
+
+def get_block_kind(block: ReportedBlock) -> str:
+    return "manual" if block.manual else "automatic"
+
+
+def describe_block_status(block: ReportedBlock, now: int) -> str:
+    if block.end > now:
+        return ", ".join(filter(None, ["in force", describe_revocation(block)]))
+    return describe_revocation(block) or ("ended manually" if block.ended_manually else "expired")
+
+
+def describe_revocation(step: ReportedStep) -> str:
+    if step.revoked_at is None:
+        return ""
+    cause = f": {_REVOCATION_CAUSES[step.revocation_cause]}" if step.revocation_cause else ""
+    return f"revoked {format_minute(step.revoked_at)}{cause}"
+
+
+def build_fades_table(report: FleetReport) -> TextTable:
     rows = [
         [
-            *([] if report.filler else [block.filler]),
-            format_minute(block.start),
-            format_duration(block.end - block.start),
-            _describe_block_status(block, report.now),
-            ": ".join(filter(None, ["Manual block" if block.manual else "", block.reason])),
+            format_timestamp(fade.deadline)[:19],
+            format_chain(fade.chain_id),
+            fade.description,
+            describe_fade_status(fade),
+            fade.quote_id,
+            fade.order_hash,
         ]
-        for block in report.block_history
+        for fade in report.faded_orders
     ]
-    return TextTable(header, rows, "<><<") if report.filler else TextTable(["filler", *header], rows, "<<><<")
+    return TextTable(["deadline (UTC)", "chain", "why", "status", "quote id", "order hash"], rows, "<<<<<<")
 
 
-def _describe_block_status(block: ReportedBlock, now: int) -> str:
-    if block.end > now:
-        return "in force"
-    return "revoked" if block.revoked else "ended manually" if block.ended_manually else "expired"
-
-
-def iterate_csv_rows(report: FleetReport) -> Iterator[list[str]]:
-    """Yield rows in which each order and each block occurs once, so that every count column can be summed.
-
-    A block applies to every chain, so it has a row with no chain. A day without data has one with no filler.
-    """
-
-    def format_row(day: DayTotals, filler: str, *cells: object) -> list[str]:
-        values = [day.date, filler, *cells, day.coverage, " ".join(map(str, day.incident_ids))]
-        return ["" if value is None else str(value) for value in values]
-
-    for day in report.days:
-        if day.coverage is DayCoverage.NONE:
-            yield format_row(day, "", *[None] * 8)
-    for filler in report.fillers:
-        for day in filler.days:
-            for chain in day.chains:
-                counts = chain.order_count, chain.fade_count, chain.excused_fade_count
-                rate = f"{chain.fade_rate:.4f}"
-                yield format_row(day, filler.filler, chain.chain_id, *counts, rate, None, None, None)
-            if day.block_count or day.blocked_seconds:
-                hours = f"{(day.blocked_seconds or 0) / HOUR:.4f}"
-                yield format_row(
-                    day, filler.filler, *[None] * 5, day.block_count, day.revoked_block_count, hours
-                )
+def describe_fade_status(fade: ReportedFade) -> str:
+    if (excuse := fade.excuse) is None:
+        return "counted"
+    source = f"excused: {'incident' if excuse.kind == 'incident' else 'excuse'} {excuse.id}"
+    if excuse.start is None:
+        return f"{source} names this order"
+    end = "onwards" if excuse.end is None else f"to {format_minute(excuse.end)}"
+    return f"{source} covers {format_minute(excuse.start)} {end}"

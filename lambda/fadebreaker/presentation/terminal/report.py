@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.presentation.reports import fleet_tables as tables
 from fadebreaker.presentation.reports.tables import build_incidents_table, format_chain, move_long_names_last
@@ -11,6 +13,8 @@ from fadebreaker.presentation.terminal.layout import (
     wrap_lines,
 )
 from fadebreaker.services.history.report_model import DayCoverage, FleetReport
+
+_MAX_PRINTED_FADE_COUNT = 20
 
 
 def format_report(report: FleetReport) -> str:
@@ -29,6 +33,8 @@ def _iterate_paragraphs(report: FleetReport) -> Iterator[str]:
             ],
         )
     )
+    yield format_titled_table("Summary", tables.build_comparison_table(report))
+    yield wrap_lines(tables.describe_comparison(report))
     yield format_titled_table("By filler", move_long_names_last(tables.build_fillers_table(report)))
     yield format_titled_table("By chain", tables.build_chains_table(report))
     days = [day for day in report.days if day.coverage is not DayCoverage.NONE or day.block_count is not None]
@@ -36,3 +42,7 @@ def _iterate_paragraphs(report: FleetReport) -> Iterator[str]:
     yield format_titled_table("Incidents", build_incidents_table(report.incidents))
     if report.filler:
         yield format_titled_table("Blocks", tables.build_blocks_table(report))
+        fades = tables.build_fades_table(report)
+        yield format_titled_table("Fades", replace(fades, rows=fades.rows[:_MAX_PRINTED_FADE_COUNT]))
+        if (omitted_count := len(fades.rows) - _MAX_PRINTED_FADE_COUNT) > 0:
+            yield f"And {omitted_count:,} older; --html, --csv and --json list all."

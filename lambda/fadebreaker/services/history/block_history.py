@@ -9,27 +9,45 @@ from msgspec.structs import replace
 
 from fadebreaker.domain.controls import Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
-from fadebreaker.domain.events import AuditEvent, EventType
+from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause
 from fadebreaker.services.ports import StateStore
+
+_MANUAL_END_EVENT_TYPES = (EventType.UNBLOCK, EventType.EXEMPT)
+
+
+class BlockStep(Struct, gc=False):
+    """The event that started or extended a block."""
+
+    at: int
+    end: int  # as this event set it
+    reason: str = ""
+    revoked_at: int | None = None
+    revocation_cause: RevocationCause | None = None
 
 
 class BlockPeriod(Struct, kw_only=True, gc=False):
-    """A span in which a filler was blocked without a break. Extensions are part of it."""
+    """A block with its extensions. A manual and an automatic block of one filler can overlap."""
 
     filler: str
-    start: int
+    steps: list[BlockStep]  # its start, then each extension
     end: int
-    is_manual: bool = False
-    reason: str = ""
-    is_revoked: bool = False
+    is_manual: bool
     is_ended_manually: bool = False
+
+    @property
+    def start(self) -> int:
+        return self.steps[0].at
+
+    @property
+    def is_revoked(self) -> bool:
+        return self.steps[0].revoked_at is not None
 
 
 def map_transferred_ids(events: Sequence[AuditEvent]) -> dict[str, str]:
     """Map each retired filler id to its current id. `events` are oldest first."""
     current_ids: dict[str, str] = {}
     # A transfer stores two consecutive events; the old id's has a reset state.
-    for pair in batched((each for each in events if each.event == EventType.TRANSFER), 2, strict=False):
+    for pair in batched((event for event in events if event.event == EventType.TRANSFER), 2, strict=False):
         old, new = sorted((pair[0], pair[-1]), key=lambda event: event.after != INITIAL_STATE)
         if old.filler and new.filler and old.after == INITIAL_STATE != new.after:
             current_ids = {
@@ -63,39 +81,44 @@ def list_block_periods(
         yield from periods
 
 
+def _get_block_end(state: FillerState, *, is_manual: bool) -> int:
+    """Return the end of the manual or the automatic block. `blocked_until` is the later of the two."""
+    if state.has_manual_end == is_manual:
+        return state.blocked_until
+    manual_end = state.manual_block[1] if state.manual_block else 0
+    return min(state.blocked_until, manual_end if is_manual else state.window_start)
+
+
 def _list_initial_periods(filler: str, state: FillerState, since: int) -> list[BlockPeriod]:
-    """Return the block that was in force at `since`, whose event was not read or has expired."""
-    if state.blocked_until <= since:
-        return []
-    if state.manual_block and state.manual_block[0] < since < state.manual_block[1]:
-        return [
-            BlockPeriod(filler=filler, start=state.manual_block[0], end=state.blocked_until, is_manual=True)
-        ]
-    if 0 < state.block_started_at < since < state.window_start:
-        return [BlockPeriod(filler=filler, start=state.block_started_at, end=state.blocked_until)]
-    return []
+    """Return the blocks that were in force at `since`, whose events were not read or have expired."""
+    starts = {False: state.block_started_at, True: state.manual_block[0] if state.manual_block else 0}
+    return [
+        BlockPeriod(filler=filler, steps=[BlockStep(start, end)], end=end, is_manual=is_manual)
+        for is_manual, start in starts.items()
+        if 0 < start < since < (end := _get_block_end(state, is_manual=is_manual))
+    ]
 
 
 def _apply_event(periods: list[BlockPeriod], filler: str, event: AuditEvent) -> None:
     for period in periods if event.revoked_blocks else ():
-        period.is_revoked |= not period.is_manual and period.start in event.revoked_blocks
+        for step in period.steps:
+            if step.at in event.revoked_blocks and not period.is_manual:
+                step.revoked_at, step.revocation_cause = event.at, event.cause
     if event.after is None:
         return
-    blocked_until = event.after.blocked_until
-    if periods and (latest := periods[-1]).end > event.at:
-        latest.end = max(blocked_until, event.at, latest.start)
-        latest.is_ended_manually = event.event in (EventType.UNBLOCK, EventType.EXEMPT)
-    elif blocked_until > event.at and event.event in (EventType.BLOCK, EventType.EXTEND, EventType.TRANSFER):
-        is_transfer = event.event == EventType.TRANSFER
-        periods.append(
-            BlockPeriod(
-                filler=filler,
-                start=event.at,
-                end=blocked_until,
-                is_manual=event.after.has_manual_end if is_transfer else event.details is None,
-                reason=event.reason,
-            )
-        )
+    is_block_event = event.event in (EventType.BLOCK, EventType.EXTEND)
+    for is_manual in (False, True):
+        end = _get_block_end(event.after, is_manual=is_manual)
+        is_step = is_block_event and is_manual == (event.details is None)
+        latest = next((period for period in reversed(periods) if period.is_manual == is_manual), None)
+        if latest and latest.end > event.at:
+            if is_step and end > latest.end:
+                latest.steps.append(BlockStep(event.at, end, event.reason))
+            latest.end = max(end, event.at, latest.start)
+            latest.is_ended_manually = end <= event.at and event.event in _MANUAL_END_EVENT_TYPES
+        elif end > event.at and (is_step or event.event == EventType.TRANSFER):
+            steps = [BlockStep(event.at, end, event.reason)]
+            periods.append(BlockPeriod(filler=filler, steps=steps, end=end, is_manual=is_manual))
 
 
 def list_operator_excuses(store: StateStore) -> tuple[Excuse, ...]:
@@ -116,14 +139,15 @@ def restore_controls(
         before, after = event.controls_before, event.controls_after
         for logged in filter(None, (before, after)):
             excuses |= {(excuse.id, excuse.filler): excuse for excuse in logged.excuses}
-            incidents |= {each.id: each for each in logged.incidents}
+            incidents |= {incident.id: incident for incident in logged.incidents}
         if event.incident:
             incidents[event.incident.id] = event.incident
         if before and after and event.event == EventType.EXCUSE_WITHDRAW:
-            withdrawn_ids |= {each.id for each in before.excuses} - {each.id for each in after.excuses}
+            remaining_ids = {excuse.id for excuse in after.excuses}
+            withdrawn_ids |= {excuse.id for excuse in before.excuses} - remaining_ids
     excuses |= {(excuse.id, excuse.filler): excuse for excuse in controls.excuses}
-    incidents = {each.id: replace(each, open=False) for each in incidents.values()}
-    incidents |= {each.id: each for each in controls.incidents}
+    incidents = {incident.id: replace(incident, open=False) for incident in incidents.values()}
+    incidents |= {incident.id: incident for incident in controls.incidents}
     restored = dict.fromkeys(
         replace(excuse, filler=excuse.filler and current_ids.get(excuse.filler, excuse.filler))
         for excuse in excuses.values()

@@ -1,20 +1,23 @@
 """Counts the stored orders per day, filler and chain, with excuses applied."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.orders.order import compute_checksum
+from fadebreaker.domain.orders.order import Order, compute_checksum
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history import format_1
 from fadebreaker.services.history.buckets import decode_bucket
 from fadebreaker.services.history.counts import (
     BucketCounts,
     Group,
+    LateFill,
     ScoredEntry,
     compute_exclusions_checksum,
+    get_late_fill,
     iterate_scored_entries,
 )
 from fadebreaker.services.history.items import (
@@ -30,17 +33,31 @@ from fadebreaker.services.history.reading import iterate_bucket_items
 
 
 class DailyCounts:
-    """Of the orders with a deadline in `deadlines`. Excuses name fillers by their `current_ids`."""
+    """Of the orders with a deadline in `deadlines`. Excuses name fillers by their `current_ids`.
 
-    def __init__(self, deadlines: range, excuses: Sequence[Excuse], current_ids: Mapping[str, str]) -> None:
+    The fades of `listed_filler` are also collected, each with the excuse that covers it.
+    """
+
+    def __init__(
+        self,
+        deadlines: range,
+        excuses: Sequence[Excuse],
+        current_ids: Mapping[str, str],
+        listed_filler: str | None = None,
+    ) -> None:
         self.deadlines, self._excuses, self._current_ids = deadlines, excuses, current_ids
         self._excused_checksums = {compute_checksum(name) for excuse in excuses for name in excuse.order_ids}
+        self._listed_filler = listed_filler
         # By day and group: the counts of orders, counted fades and excused fades.
         self.by_day: dict[int, dict[Group, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0, 0]))
+        # Of the counted fades. Format 1 did not store whether a fade was filled.
+        self.late_fills: defaultdict[Group, list[LateFill]] = defaultdict(list)
+        self.format_1_fade_counts: Counter[Group] = Counter()
+        self.listed_fades: list[tuple[Order, Excuse | None]] = []
         self.unreadable_spans: list[Span] = []
 
-    def needs_orders(self, start: int, fade_id_checksums: Iterable[int] | None) -> bool:
-        """Whether an end of the period or an excuse lies in a bucket, whose fades' ids may be unknown."""
+    def needs_orders(self, start: int, counts: BucketCounts | format_1.CountSegment) -> bool:
+        """Whether an end of the period, an excuse or a fade of `listed_filler` lies in the bucket."""
         if not (start in self.deadlines and start + BUCKET_SECONDS - 1 in self.deadlines):
             return True
         if any(
@@ -49,9 +66,14 @@ class DailyCounts:
             if not excuse.order_ids
         ):
             return True
-        if fade_id_checksums is None:
-            return bool(self._excused_checksums)
-        return not self._excused_checksums.isdisjoint(fade_id_checksums)
+        if self._listed_filler and any(
+            self._current_ids.get(filler, filler) == self._listed_filler
+            for filler, _ in compress(counts.groups, counts.fade_counts)
+        ):
+            return True
+        if isinstance(counts, BucketCounts):
+            return not self._excused_checksums.isdisjoint(counts.fade_id_checksums)
+        return bool(self._excused_checksums)
 
     def add_counts(self, start: int, counts: BucketCounts | format_1.CountSegment) -> None:
         day_counts = self.by_day[start - start % DAY]
@@ -61,17 +83,38 @@ class DailyCounts:
             totals = day_counts[group]
             totals[0] += order_count
             totals[1] += fade_count
+        if isinstance(counts, BucketCounts):
+            for group, late_fills in zip(counts.groups, counts.late_fills, strict=True):
+                self.late_fills[group] += late_fills
+        else:
+            self.format_1_fade_counts.update(dict(zip(counts.groups, counts.fade_counts, strict=True)))
 
     def add_orders(self, start: int, scored_entries: Iterable[ScoredEntry]) -> None:
         day_counts = self.by_day[start - start % DAY]
         for entry, is_fade in scored_entries:
             if (order := entry.order).deadline in self.deadlines:
-                totals = day_counts[entry.filler, order.chain_id or 0]
-                totals[0] += 1
+                group = entry.filler, order.chain_id or 0
+                day_counts[group][0] += 1
                 if is_fade:
-                    filler = self._current_ids.get(entry.filler, entry.filler)
-                    is_excused = any(excuse.covers_order(order, filler) for excuse in self._excuses)
-                    totals[2 if is_excused else 1] += 1
+                    self._add_fade(day_counts[group], group, order)
+
+    def _add_fade(self, totals: list[int], group: Group, order: Order) -> None:
+        filler = self._current_ids.get(group[0], group[0])
+        excuse = next((excuse for excuse in self._excuses if excuse.covers_order(order, filler)), None)
+        totals[2 if excuse else 1] += 1
+        if filler == self._listed_filler:
+            self.listed_fades.append((order, excuse))
+        if excuse:
+            return
+        if is_from_format_1(order):
+            self.format_1_fade_counts[group] += 1
+        elif late_fill := get_late_fill(order):
+            self.late_fills[group].append(late_fill)
+
+
+def is_from_format_1(fade: Order) -> bool:
+    """Its statistics have no order type, without which any other order is excluded."""
+    return not fade.order_type
 
 
 def add_stored_orders(
@@ -90,7 +133,7 @@ def add_stored_orders(
             counts
             and counts.exclusions_checksum == exclusions_checksum
             and start not in statistics
-            and not daily_counts.needs_orders(start, counts.fade_id_checksums)
+            and not daily_counts.needs_orders(start, counts)
         ):
             daily_counts.add_counts(start, counts)
             del uncounted_buckets[start]
@@ -99,7 +142,8 @@ def add_stored_orders(
         bucket = decode_bucket(start, items)
         is_readable = bucket.is_readable
         daily_counts.add_orders(start, iterate_scored_entries(bucket.entries.values(), policy))
-        if (segments := statistics.get(start)) and not (items or daily_counts.needs_orders(start, None)):
+        segments = statistics.get(start)
+        if segments and not (items or any(daily_counts.needs_orders(start, part) for part in segments)):
             for segment in segments:
                 daily_counts.add_counts(start, segment)
         elif start in statistics:

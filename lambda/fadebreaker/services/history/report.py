@@ -1,16 +1,16 @@
 """Builds the report on each filler from the order history and the audit log."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import format_display_names
-from fadebreaker.common.timestamps import DAY
-from fadebreaker.domain.controls import Incident
+from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.events import EventType
+from fadebreaker.domain.orders.order import Order
+from fadebreaker.services.commands.summaries import FadedOrder
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.block_history import (
     BlockPeriod,
@@ -19,117 +19,104 @@ from fadebreaker.services.history.block_history import (
     restore_controls,
 )
 from fadebreaker.services.history.format_1 import STATISTICS_INDEX_KEY, decode_covered_spans
-from fadebreaker.services.history.items import INDEX_KEY, RETENTION_SECONDS, Span, merge_spans
-from fadebreaker.services.history.order_counts import DailyCounts, add_stored_orders
+from fadebreaker.services.history.items import INDEX_KEY, RETENTION_SECONDS, merge_spans
+from fadebreaker.services.history.order_counts import DailyCounts, add_stored_orders, is_from_format_1
 from fadebreaker.services.history.reading import get_history_index
 from fadebreaker.services.history.report_model import (
-    ChainTotals,
-    DayCoverage,
-    DayTotals,
-    FillerTotals,
     FleetReport,
-    OrderTotals,
-    PeriodTotals,
+    PeriodSummary,
     ReportedBlock,
+    ReportedExcuse,
+    ReportedFade,
     ReportedIncident,
+    ReportedStep,
 )
+from fadebreaker.services.history.report_totals import PeriodCounters
 
 MAX_LISTED_BLOCK_COUNT = 200
 _READ_EVENT_TYPES = frozenset(EventType) - {EventType.DECAY, EventType.WITHHELD}
 
 
-class _Counters(Struct, gc=False):
-    """What one filler, or all of them, did in one period."""
+class _ReportReader:
+    """Reads the audit log once, and then counts any period from `since` for one filler and chain, or all."""
 
-    by_chain: dict[int, list[int]] = {}  # orders, counted fades and excused fades
-    block_count: int = 0
-    revoked_block_count: int = 0
-    blocked_seconds: int = 0
+    def __init__(self, context: AppContext, since: int, filler: str | None, chain_id: int | None) -> None:
+        self._context, self._chain_id, self.now = context, chain_id, context.clock()
+        self._oldest_time = self.now - RETENTION_SECONDS
+        fleet_record = context.store.get_fleet_record([INDEX_KEY, STATISTICS_INDEX_KEY])
+        statistics_index = fleet_record.items.get(STATISTICS_INDEX_KEY)
+        self._has_statistics = statistics_index is not None
+        self._covered_spans = merge_spans(
+            [*get_history_index(fleet_record).covered_spans, *decode_covered_spans(statistics_index)]
+        )
+        self.policy = context.get_policy(fleet_record)
+        # An earlier block may reach into the period, and a later event may revoke one or excuse a fade.
+        log_start = max(since - self.policy.longest_block_seconds, self._oldest_time)
+        events = context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)[::-1]
+        self._current_ids = map_transferred_ids(events)
+        self.controls = restore_controls(fleet_record.controls, events, self._current_ids)
+        self.filler = filler and self._current_ids.get(filler, filler)
+        states = {name: record.state for name, record in context.store.list_records().items()}
+        self._blocks = list(list_block_periods(events, states, self._current_ids, log_start))
 
-    def add_orders(self, chain_id: int, counts: list[int]) -> None:
-        if totals := self.by_chain.get(chain_id):
-            self.by_chain[chain_id] = [totals[0] + counts[0], totals[1] + counts[1], totals[2] + counts[2]]
-        else:
-            self.by_chain[chain_id] = counts
+    def count_period(self, start: int, end: int, *, lists_fades: bool = False) -> PeriodCounters:
+        deadlines, excuses = (
+            range(max(start, self._oldest_time), end),
+            self.controls.list_excuses(self.policy),
+        )
+        counts = DailyCounts(deadlines, excuses, self._current_ids, self.filler if lists_fades else None)
+        add_stored_orders(counts, self._context, self.policy, has_statistics=self._has_statistics)
+        fillers_by_group = {
+            (filler, chain_id): current_id
+            for filler, chain_id in set().union(*counts.by_day.values())
+            if self.filler in (None, current_id := self._current_ids.get(filler, filler))
+            and self._chain_id in (None, chain_id)
+        }
+        counters = PeriodCounters(counts, fillers_by_group, self._covered_spans)
+        blocks = self._blocks if deadlines else []
+        if self.filler or self._chain_id:  # a block applies to every chain, so a chain only selects fillers
+            fillers = {self.filler} if self.filler else set(fillers_by_group.values())
+            blocks = [block for block in blocks if block.filler in fillers]
+        counters.add_blocks(blocks, self.now)
+        return counters
 
 
 def build_report(
     context: AppContext, *, since: int, until: int, filler: str | None = None, chain_id: int | None = None
 ) -> FleetReport:
     """Report on the deadlines from `since` to `until`, inclusive. `filler` is an id."""
-    store, now = context.store, context.clock()
-    fleet_record = store.get_fleet_record([INDEX_KEY, STATISTICS_INDEX_KEY])
-    statistics_index = fleet_record.items.get(STATISTICS_INDEX_KEY)
-    stored_spans = [*get_history_index(fleet_record).covered_spans, *decode_covered_spans(statistics_index)]
-    policy = context.get_policy(fleet_record)
-    start, end = max(since, now - RETENTION_SECONDS), min(until, now) + 1
-    # A block that began earlier may reach into the period, and a later event may revoke one or excuse a fade.
-    log_start = max(start - policy.longest_block_seconds, now - RETENTION_SECONDS)
-    events = store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)[::-1]
-    current_ids = map_transferred_ids(events)
-    controls = restore_controls(fleet_record.controls, events, current_ids)
-    filler = filler and current_ids.get(filler, filler)
-    states = {name: record.state for name, record in store.list_records().items()}
-    periods = [
-        period
-        for period in list_block_periods(events, states, current_ids, log_start)
-        if filler in (None, period.filler)
-        and period.start < end
-        and max(period.start, period.end - 1) >= start
-    ]
-    daily_counts = DailyCounts(range(start, end), controls.list_excuses(policy), current_ids)
-    add_stored_orders(daily_counts, context, policy, has_statistics=statistics_index is not None)
-
-    counters: defaultdict[str, defaultdict[int, _Counters]] = defaultdict(lambda: defaultdict(_Counters))
-    for day, group_counts in daily_counts.by_day.items():
-        for (name, order_chain_id), counts in group_counts.items():
-            name = current_ids.get(name, name)
-            if filler in (None, name) and chain_id in (None, order_chain_id):
-                counters[name][day].add_orders(order_chain_id, counts)
-    if chain_id and not filler:  # a block applies to every chain, so `chain_id` only selects the fillers
-        periods = [period for period in periods if period.filler in counters]
-    for period in periods:
-        _add_block(counters[period.filler], period, start, min(end, now))
-
+    previous_since = since - (until + 1 - since)
+    reader = _ReportReader(context, previous_since, filler, chain_id)
+    filler, until = reader.filler, min(until, reader.now)
+    current = reader.count_period(since, until + 1, lists_fades=True)
+    previous = reader.count_period(previous_since, since)
     incidents = [
         incident
-        for incident in controls.list_incidents(start)
-        if policy.incident_detection
-        and incident.start < end
-        and (chain_id is None or incident.chain_id in (None, chain_id))
-    ]
-    days = range(since - since % DAY, end, DAY)
-    fleet_counters = {
-        day: _sum_counters(by_day[day] for by_day in counters.values() if day in by_day) for day in days
-    }
-    covered_spans = [(max(start, span[0]), min(end, span[1])) for span in merge_spans(stored_spans)]
-    templates = {
-        day: DayTotals(
-            date=format_timestamp(day)[:10],
-            coverage=_get_coverage(day, covered_spans, daily_counts),
-            incident_ids=_list_incident_ids(day, incidents),
+        for incident in reader.controls.list_applied_incidents(
+            reader.policy, current.daily_counts.deadlines.start
         )
-        for day in days
-    }
-    has_data = any(day.coverage is not DayCoverage.NONE for day in templates.values())
-    names = format_display_names({*counters, *filter(None, [filler])})
-    fillers = [
-        _build_filler_totals(name, counters[filler_id], templates, has_data)
-        for filler_id, name in names.items()
+        if incident.start <= until and (chain_id is None or incident.chain_id in (None, chain_id))
     ]
+    days = current.build_days(since, incidents)
+    names = format_display_names({*current.by_filler, *filter(None, [filler])})
+    fillers = [current.build_filler_totals(filler_id, name, days) for filler_id, name in names.items()]
     fillers.sort(key=lambda totals: (-(totals.fade_count or 0), -(totals.order_count or 0), totals.filler))
-    periods.sort(key=attrgetter("start", "filler"), reverse=True)
-    listed_periods = periods if filler else periods[:MAX_LISTED_BLOCK_COUNT]
-    fleet_days = [_build_day_totals(templates[day], fleet_counters[day]) for day in days]
+    blocks = sorted(current.blocks, key=attrgetter("start", "filler", "is_manual"), reverse=True)
+    listed_blocks = blocks if filler else blocks[:MAX_LISTED_BLOCK_COUNT]
+    incident_ids = {incident.id for incident in reader.controls.incidents}
+    fades = [
+        _build_reported_fade(order, excuse, incident_ids)
+        for order, excuse in current.daily_counts.listed_fades
+        if chain_id in (None, order.chain_id)
+    ]
     return FleetReport(
-        now=now,
-        since=since,
-        until=end - 1,
+        **asdict(_summarize_period(current, since, until)),
+        now=reader.now,
         filler=filler and names[filler],
         chain_id=chain_id,
         is_dry_run_stack=context.is_dry_run_stack,
-        totals=_fill_totals(PeriodTotals(), _sum_counters(fleet_counters.values()), has_data),
-        days=fleet_days,
+        previous=_summarize_period(previous, previous_since, since - 1) if previous.has_data else None,
+        days=list(days.values()),
         incidents=[
             ReportedIncident(
                 id=incident.id,
@@ -141,90 +128,62 @@ def build_report(
             for incident in sorted(incidents, key=attrgetter("start"))
         ],
         fillers=fillers,
-        block_history=[_describe_block(period, names, is_shared=bool(filler)) for period in listed_periods],
-        block_history_omitted=len(periods) - len(listed_periods),
+        block_history=[
+            _build_reported_block(block, names, is_shared=bool(filler)) for block in listed_blocks
+        ],
+        block_history_omitted=len(blocks) - len(listed_blocks),
+        faded_orders=sorted(fades, key=attrgetter("deadline", "quote_id"), reverse=True),
     )
 
 
-def _add_block(counters: Mapping[int, _Counters], period: BlockPeriod, start: int, end: int) -> None:
-    if period.start >= start:
-        day_counters = counters[period.start - period.start % DAY]
-        day_counters.block_count += 1
-        day_counters.revoked_block_count += period.is_revoked
-    start, end = max(start, period.start), min(end, period.end)
-    for day in range(start - start % DAY, end, DAY):
-        counters[day].blocked_seconds += min(end, day + DAY) - max(start, day)
-
-
-def _sum_counters(parts: Iterable[_Counters]) -> _Counters:
-    total = _Counters()
-    for part in parts:
-        for chain_id, counts in part.by_chain.items():
-            total.add_orders(chain_id, counts)
-        total.block_count += part.block_count
-        total.revoked_block_count += part.revoked_block_count
-        total.blocked_seconds += part.blocked_seconds
-    return total
-
-
-def _get_coverage(day: int, covered_spans: Sequence[Span], daily_counts: DailyCounts) -> DayCoverage:
-    def measure_overlap(spans: Sequence[Span]) -> int:
-        return sum(max(0, min(end, day + DAY) - max(start, day)) for start, end in spans)
-
-    covered_seconds = measure_overlap(covered_spans) - measure_overlap(daily_counts.unreadable_spans)
-    if covered_seconds == DAY:
-        return DayCoverage.FULL
-    return DayCoverage.PARTIAL if covered_seconds > 0 or daily_counts.by_day.get(day) else DayCoverage.NONE
-
-
-def _list_incident_ids(day: int, incidents: Iterable[Incident]) -> tuple[int, ...]:
-    return tuple(
-        incident.id
-        for incident in incidents
-        if incident.start < day + DAY and (incident.open or incident.end >= day)
+def _summarize_period(counters: PeriodCounters, since: int, until: int) -> PeriodSummary:
+    totals = counters.build_totals()
+    return PeriodSummary(
+        since=since,
+        until=until,
+        covered_seconds=counters.covered_seconds,
+        totals=totals,
+        fade_split=counters.split_fades(counters.by_filler, totals.fade_count or 0),
     )
 
 
-def _fill_order_totals[T: OrderTotals](totals: T, order_count: int, fade_count: int, excused_count: int) -> T:
-    totals.order_count, totals.fade_count, totals.excused_fade_count = order_count, fade_count, excused_count
-    totals.fade_rate = fade_count / order_count if order_count else None
-    return totals
-
-
-def _fill_totals[T: PeriodTotals](totals: T, counters: _Counters, has_data: bool) -> T:
-    if has_data:
-        by_chain = counters.by_chain
-        _fill_order_totals(totals, *map(sum, zip((0, 0, 0), *by_chain.values(), strict=True)))
-        totals.chains = [
-            _fill_order_totals(ChainTotals(chain_id=chain_id or None), *by_chain[chain_id])
-            for chain_id in sorted(by_chain)
-        ]
-    if has_data or counters.block_count or counters.blocked_seconds:
-        totals.block_count, totals.revoked_block_count = counters.block_count, counters.revoked_block_count
-        totals.blocked_seconds = counters.blocked_seconds
-    return totals
-
-
-def _build_day_totals(template: DayTotals, counters: _Counters) -> DayTotals:
-    totals = DayTotals(date=template.date, coverage=template.coverage, incident_ids=template.incident_ids)
-    return _fill_totals(totals, counters, template.coverage is not DayCoverage.NONE)
-
-
-def _build_filler_totals(
-    name: str, counters: Mapping[int, _Counters], templates: Mapping[int, DayTotals], has_data: bool
-) -> FillerTotals:
-    days = [_build_day_totals(templates[day], counters[day]) for day in sorted(counters)]
-    return _fill_totals(FillerTotals(filler=name, days=days), _sum_counters(counters.values()), has_data)
-
-
-def _describe_block(period: BlockPeriod, names: Mapping[str, str], *, is_shared: bool) -> ReportedBlock:
+def _build_reported_block(block: BlockPeriod, names: Mapping[str, str], *, is_shared: bool) -> ReportedBlock:
     """An operator's reason may name other fillers or people, so a report to be shared omits it."""
+    first, *extensions = (
+        ReportedStep(
+            start=step.at,
+            end=step.end,
+            reason="" if is_shared and block.is_manual else step.reason,
+            revoked=step.revoked_at is not None,
+            revoked_at=step.revoked_at,
+            revocation_cause=step.revocation_cause,
+        )
+        for step in block.steps
+    )
     return ReportedBlock(
-        filler=names[period.filler],
-        start=period.start,
-        end=period.end,
-        manual=period.is_manual,
-        revoked=period.is_revoked,
-        ended_manually=period.is_ended_manually,
-        reason="" if is_shared and period.is_manual else period.reason,
+        **asdict(replace(first, end=block.end)),
+        filler=names[block.filler],
+        manual=block.is_manual,
+        ended_manually=block.is_ended_manually,
+        extension_count=len(extensions),
+        extension_history=extensions if is_shared else [],
+    )
+
+
+def _build_reported_fade(order: Order, excuse: Excuse | None, incident_ids: Collection[int]) -> ReportedFade:
+    fields = asdict(FadedOrder.from_order(order))
+    fields["outcome"] = "filled_late" if order.is_filled else "never_filled"
+    if is_from_format_1(order):
+        fields |= {"outcome": "unknown", "posted_at": 0}
+    return ReportedFade(**fields, excuse=_build_reported_excuse(excuse, incident_ids) if excuse else None)
+
+
+def _build_reported_excuse(excuse: Excuse, incident_ids: Collection[int]) -> ReportedExcuse:
+    if excuse.order_ids:
+        return ReportedExcuse(id=excuse.id, kind="order", start=None, end=None)
+    return ReportedExcuse(
+        id=excuse.id,
+        kind="incident" if excuse.id in incident_ids else "period",
+        start=excuse.start,
+        end=None if excuse.end == MAX_TIMESTAMP else excuse.end,
     )

@@ -1,10 +1,13 @@
 """The result of `report`. docs/guides/report-on-fillers.md defines each field."""
 
 from enum import StrEnum, auto
+from typing import Literal
 
 from msgspec import Struct, field
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.domain.events import RevocationCause
+from fadebreaker.services.commands.summaries import FadedOrder
 
 _JSON_NAMES = frozendict(
     order_count="orders",
@@ -12,6 +15,10 @@ _JSON_NAMES = frozendict(
     excused_fade_count="excused_fades",
     block_count="blocks",
     revoked_block_count="revoked_blocks",
+    never_filled_count="never_filled",
+    filled_late_count="filled_late",
+    unknown_count="unknown",
+    extension_count="extensions",
 )
 
 
@@ -47,8 +54,27 @@ class DayTotals(PeriodTotals, kw_only=True, gc=False):
     incident_ids: tuple[int, ...] = ()
 
 
+class FadeSplit(Struct, frozen=True, kw_only=True, rename=_JSON_NAMES):
+    """The counted fades, by outcome."""
+
+    never_filled_count: int
+    filled_late_count: int
+    unknown_count: int  # only the statistics of format 1 have them
+    median_delay_seconds: float | None  # of the late Dutch_V2 fills
+    median_delay_blocks: float | None  # of the late Dutch_V3 fills
+
+
+class PeriodSummary(Struct, frozen=True, kw_only=True):
+    since: int
+    until: int
+    covered_seconds: int
+    totals: PeriodTotals
+    fade_split: FadeSplit
+
+
 class FillerTotals(PeriodTotals, kw_only=True, gc=False):
     filler: str  # the display name
+    fade_split: FadeSplit
     days: list[DayTotals] = []  # only the days with an order or a block
 
 
@@ -60,28 +86,50 @@ class ReportedIncident(Struct, frozen=True, kw_only=True):
     open: bool
 
 
-class ReportedBlock(Struct, frozen=True, kw_only=True):
-    filler: str
+class ReportedStep(Struct, frozen=True, kw_only=True, rename=_JSON_NAMES):
+    """An extension, or the fields that a block has in common with one."""
+
     start: int
     end: int
-    manual: bool
-    revoked: bool
-    ended_manually: bool
     reason: str
+    revoked: bool
+    revoked_at: int | None
+    revocation_cause: RevocationCause | None
 
 
-class FleetReport(Struct, frozen=True, kw_only=True):
+class ReportedBlock(ReportedStep, frozen=True, kw_only=True):
+    filler: str
+    manual: bool
+    ended_manually: bool
+    extension_count: int
+    extension_history: list[ReportedStep]  # oldest first; empty unless one filler was selected
+
+
+class ReportedExcuse(Struct, frozen=True, kw_only=True):
+    """It has no reason and no order ids, which may concern other fillers."""
+
+    id: int
+    kind: Literal["incident", "period", "order"]
+    start: int | None  # None for the kind "order"
+    end: int | None  # also None while an incident is open
+
+
+class ReportedFade(FadedOrder, frozen=True, kw_only=True):
+    outcome: Literal["never_filled", "filled_late", "unknown"]
+    excuse: ReportedExcuse | None
+
+
+class FleetReport(PeriodSummary, frozen=True, kw_only=True):
     now: int
-    since: int
-    until: int
     filler: str | None  # the display name of the only filler, if one was selected
     chain_id: int | None
     is_dry_run_stack: bool = field(name=EXTERNAL_NAMES["is_dry_run_stack"])
-    totals: PeriodTotals
+    previous: PeriodSummary | None  # the period of equal length before `since`; None if it has no data
     days: list[DayTotals]  # every day of the period, summed over the fillers
     incidents: list[ReportedIncident]
     fillers: list[FillerTotals]  # highest fade count first
     fillers_omitted: int = 0
     block_history: list[ReportedBlock]  # newest first
     block_history_omitted: int
+    faded_orders: list[ReportedFade]  # newest first; empty unless one filler was selected
     message: str = ""
