@@ -56,7 +56,7 @@ def _name_fillers(letters: str) -> tuple[str, ...]:
     return tuple(f"legit-{letter}" for letter in letters)
 
 
-# The detector's constants were chosen on these scenarios, with other seeds.
+# The detector's constants were chosen on these scenarios.
 TUNING_MARKETS = (
     MarketScenario("1 stale", stale_fillers=_name_fillers("c")),
     MarketScenario("3 stale, 90% of orders", stale_fillers=_name_fillers("cde"), stale_win_share=0.9),
