@@ -14,6 +14,7 @@ _READ_ACCESS: TableAccess = {
     "state": ("Scan",),
     "shadow": ("Scan", "GetItem"),
     "operations": ("BatchGetItem", "Query"),
+    "outcomes": ("Scan",),
     "directory": ("Scan",),
 }
 _WRITE_ACCESS: TableAccess = {

@@ -5,11 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from operator import le
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from fadebreaker.backtest.bands import Band, classify_band
 from fadebreaker.backtest.incident_tracker import IncidentTracker
@@ -28,6 +28,7 @@ from fadebreaker.domain.orders.classification import (
     Coverage,
     classify_orders,
 )
+from fadebreaker.domain.orders.history import HistoryEntry
 from fadebreaker.domain.orders.order import (
     IDENTITY_DIRECTORY,
     Order,
@@ -68,6 +69,11 @@ class History(Struct, frozen=True, kw_only=True, dict=True):
     kinds: Sequence[OrderKind]
     totals: dict[str, OutcomeCounts]  # sorted by filler
     counts: OrderCounts
+    # Only for the breaker's own history: when it learned each outcome, or 0 for "at the deadline", and the
+    # loaded-through time of each run that learned one.
+    known_times: Sequence[int] = ()
+    recorded_runs: dict[int, int] = {}
+    last_run_at: int = 0
 
     @property
     def oldest_deadline(self) -> int:
@@ -120,15 +126,17 @@ class _HistoryBuilder:
     def __init__(self, directory: Mapping[str, str], policy: Policy, excuses: Sequence[Excuse]) -> None:
         self._directory, self._policy, self._excuses = directory, policy, excuses
         self._post_times, self._deadlines, self._kind_indexes = array("Q"), array("Q"), array("I")
+        self._known_times = array("Q")
         self._kinds: list[OrderKind] = []
         self._index_by_key: dict[tuple[str, int | None, str, bool], int] = {}
         self._counts = OrderCounts()
 
-    def add_orders(self, orders: Sequence[Order]) -> None:
+    def add_orders(self, orders: Sequence[Order], known_times: Sequence[int] = ()) -> None:
         policy, coverage, counts = self._policy, Coverage.for_complete_source(), self._counts
         index_by_key = self._index_by_key
         post_times, deadlines, kind_indexes = [], [], []
-        for order, classification in zip(orders, classify_orders(orders, coverage, policy), strict=True):
+        classifications = classify_orders(orders, coverage, policy)
+        for order, classification, known_at in zip_longest(orders, classifications, known_times):
             faded = classification is not CLEAN and classification in FADES
             if classification is PENDING:
                 counts.pending += 1
@@ -144,6 +152,8 @@ class _HistoryBuilder:
                 kind_indexes.append(kind_index)
                 deadlines.append(deadline := order.deadline)
                 post_times.append(order.posted_at if order.posted_at < deadline else deadline)
+                if known_at is not None:
+                    self._known_times.append(known_at)
         self._post_times.fromlist(post_times)
         self._deadlines.fromlist(deadlines)
         self._kind_indexes.fromlist(kind_indexes)
@@ -188,6 +198,7 @@ class _HistoryBuilder:
             kinds=kinds,
             totals=totals,
             counts=counts,
+            known_times=self._known_times,
         )
 
 
@@ -223,6 +234,39 @@ def build_histories(
         for batch in _deduplicate_batches(batches, repeated_hashes):
             add_batch(batch)
     histories = {exclusions: builder.build_history(row_count) for exclusions, builder in builders.items()}
+    return [histories[_get_exclusions(policy)] for policy in policies]
+
+
+def build_recorded_histories(
+    batches: Iterable[Sequence[HistoryEntry]],
+    policies: Sequence[Policy],
+    excuses: Sequence[Excuse],
+    *,
+    started_at: int,
+    last_run_at: int,
+) -> list[History]:
+    """Return a history per policy. The entries are distinct, sorted by deadline and self-contained.
+
+    The first run, at `started_at`, learned the earlier outcomes late only because it was the first.
+    """
+    builders = {_get_exclusions(policy): _HistoryBuilder({}, policy, excuses) for policy in policies}
+    runs: dict[int, int] = {}
+    row_count = 0
+    for entries in batches:
+        orders = [entry.order for entry in entries]
+        known_times = [entry.known_at if entry.order.deadline >= started_at else 0 for entry in entries]
+        for builder in builders.values():
+            builder.add_orders(orders, known_times)
+        runs |= {
+            entry.known_at: entry.known_at - entry.load_lag
+            for entry in entries
+            if entry.known_at >= started_at
+        }
+        row_count += len(entries)
+    histories = {
+        exclusions: replace(builder.build_history(row_count), recorded_runs=runs, last_run_at=last_run_at)
+        for exclusions, builder in builders.items()
+    }
     return [histories[_get_exclusions(policy)] for policy in policies]
 
 

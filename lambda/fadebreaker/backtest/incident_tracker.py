@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.domain.decisions.block_spans import BlockSpans
@@ -22,8 +23,14 @@ class IncidentTracker:
     def update_incidents(
         self, new_orders: Sequence[ClassifiedOrder], now: int, block_spans: Mapping[str, BlockSpans]
     ) -> None:
-        """`new_orders` are sorted by deadline, and later than those of earlier calls."""
+        """`new_orders` are sorted by deadline."""
         orders, window_start = self._orders, now - self._window_seconds
+        if orders and new_orders and new_orders[0].deadline < orders[-1].deadline:  # a late outcome
+            new_orders, self._scanner = (
+                sorted([*orders, *new_orders], key=attrgetter("deadline")),
+                BurstScanner(),
+            )
+            orders.clear()
         orders += new_orders
         while orders and orders[0].deadline < window_start:
             orders.popleft()

@@ -6,7 +6,7 @@ the sweep and the live handler call, and a property test compares the replay wit
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import groupby, islice
 from operator import attrgetter
 
@@ -20,6 +20,7 @@ from fadebreaker.domain.controls import Excuse, Incident
 from fadebreaker.domain.decisions.block_spans import is_blocked_at
 from fadebreaker.domain.decisions.fleet import decide_fleet
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.decisions.transitions import Action, decide_live
 from fadebreaker.domain.incidents.fleet_fading import (
@@ -46,7 +47,10 @@ class ReplayResult(Struct, frozen=True):
 
 def list_run_times(history: History, policy: Policy) -> range:
     period = policy.period_seconds
-    first, last = (deadline // period + 1 for deadline in (history.oldest_deadline, history.newest_deadline))
+    # Real runs continue after the newest order, and can decide until it leaves the window.
+    last_run_at = min(history.last_run_at, history.newest_deadline + policy.window_seconds)
+    end = max(history.newest_deadline, last_run_at - 1)
+    first, last = (time // period + 1 for time in (history.oldest_deadline, end))
     return range(first * period, last * period + 1, period)
 
 
@@ -165,7 +169,9 @@ class FleetReplay:
         self.states[filler.filler] = decision.state
         filler.record_decision(decision, window, now)
 
-    def run_sweep(self, now: int, loaded_through: int) -> None:
+    def run_sweep(
+        self, now: int, loaded_through: int, overdue: Mapping[str, OverdueOrders] = frozendict()
+    ) -> None:
         policy, states = self._policy, self.states
         for replay in self.fillers.values():
             replay.window.slide_to(now)
@@ -178,7 +184,7 @@ class FleetReplay:
             if (window := replay.window).clean_deadlines or window.fade_deadlines
         }
         fleet_decision = decide_fleet(
-            windows, windows, states, now=now, loaded_through=loaded_through, policy=policy
+            windows, windows, states, now=now, loaded_through=loaded_through, policy=policy, overdue=overdue
         )
         self._block_quota = fleet_decision.block_quota
         for filler, decision in fleet_decision.decisions.items():

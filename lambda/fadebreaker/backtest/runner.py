@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from fadebreaker.backtest.bands import Band
 from fadebreaker.backtest.grid_search import VariantResult
-from fadebreaker.backtest.history import History, InvalidHistoryError, build_histories
+from fadebreaker.backtest.history import History, InvalidHistoryError
 from fadebreaker.backtest.replay import list_run_times
 from fadebreaker.backtest.sampling import Series
 from fadebreaker.backtest.statistics import Delivery, PolicyResult, measure_policy
 from fadebreaker.common.redaction import escape_control_characters, format_display_names
-from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.orders.order import Order
+lazy from fadebreaker.services.history.reader import HistoryCoverage
 
 MAX_DISPLAYED_FILLER_COUNT = 40
 MAX_FILLER_RUN_COUNT = 300_000_000
@@ -27,9 +26,17 @@ class BacktestResult(Struct, frozen=True, kw_only=True):
     variant_results: list[VariantResult]
     displayed_fillers: list[str]  # those in the tables and charts
     rates: dict[str, dict[str, Series]]  # by policy, then by displayed filler
+    history: HistoryCoverage | None = None  # if the orders are the breaker's own
+    notes: Sequence[str] = ()
 
     def build_document(self) -> dict[str, object]:
-        return {"delivery": self.delivery, "policies": self.policies, "sweep": self.variant_results}
+        return {
+            "delivery": self.delivery,
+            "policies": self.policies,
+            "sweep": self.variant_results,
+            "history": self.history,
+            "notes": self.notes,
+        }
 
 
 def deduplicate_policy_names(policies: Iterable[Policy]) -> list[Policy]:
@@ -44,14 +51,8 @@ def deduplicate_policy_names(policies: Iterable[Policy]) -> list[Policy]:
     return list(by_name.values())
 
 
-def load_histories(
-    batches: Iterable[Sequence[Order]],
-    directory: Mapping[str, str] | None,
-    policies: Sequence[Policy],
-    excuses: Sequence[Excuse] = (),
-) -> dict[str, History]:
-    """Return a history for each policy's name. `batches` must be iterable twice."""
-    histories = build_histories(batches, directory, policies, excuses)
+def index_histories(histories: Sequence[History], policies: Sequence[Policy]) -> dict[str, History]:
+    """Validate each policy's history, and return them by the policies' names."""
     for history, policy in zip(histories, policies, strict=True):
         _validate_history(history, policy)
     return {policy.name: history for history, policy in zip(histories, policies, strict=True)}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from fadebreaker.backtest.bands import Band
 from fadebreaker.backtest.filler_replay import FillerReplay
 from fadebreaker.backtest.history import History
+from fadebreaker.backtest.recorded_replay import replay_recorded_history
 from fadebreaker.backtest.replay import list_run_times, replay_history
 from fadebreaker.backtest.sampling import Sampler, Series
 from fadebreaker.common.external_names import EXTERNAL_NAMES
@@ -91,9 +92,12 @@ def measure_policy(
 ) -> tuple[PolicyResult, dict[str, Series]]:
     """Return the result, and the fade rates over time of `traced_fillers`, by display name."""
     sampler = Sampler(history, policy, traced_fillers)
-    replay = replay_history(
-        history, policy, load_every=delivery.load_every, live=delivery.live, observer=sampler.sample_fleet
-    )
+    if history.known_times:
+        replay = replay_recorded_history(history, policy, sampler.sample_fleet)
+    else:
+        replay = replay_history(
+            history, policy, load_every=delivery.load_every, live=delivery.live, observer=sampler.sample_fleet
+        )
     start, end = history.oldest_deadline, list_run_times(history, policy)[-1]
     names = format_display_names(history.totals)
     fillers = [

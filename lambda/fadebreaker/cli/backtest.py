@@ -1,4 +1,4 @@
-"""`fadebreaker backtest`: what one or more policies would have done with an order file."""
+"""`fadebreaker backtest`: what one or more policies would have done with order files or the history."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -6,22 +6,31 @@ from functools import partial
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict, replace
 
 from fadebreaker.adapters.formats.fillers_file import read_fillers
 from fadebreaker.adapters.formats.input_paths import expand_paths, format_paths
 from fadebreaker.adapters.formats.output_files import open_atomic_writer
 from fadebreaker.adapters.sources.files import iterate_order_batches
 from fadebreaker.backtest.grid_search import Setting, build_variants, run_grid_search
-from fadebreaker.backtest.history import InvalidHistoryError
+from fadebreaker.backtest.history import (
+    History,
+    InvalidHistoryError,
+    build_histories,
+    build_recorded_histories,
+)
 from fadebreaker.backtest.runner import (
     MAX_DISPLAYED_FILLER_COUNT,
     deduplicate_policy_names,
-    load_histories,
+    index_histories,
     run_backtest,
 )
 from fadebreaker.backtest.statistics import Delivery
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress, track_progress
+from fadebreaker.cli.history_options import HistoryOptions, history_options, validate_history_options
 from fadebreaker.cli.options import (
+    ORDER_PATH,
+    ORDER_PATHS_HELP,
     AwsOptions,
     StateOptions,
     aws_options,
@@ -30,10 +39,10 @@ from fadebreaker.cli.options import (
     file_option,
     fillers_option,
     flag_option,
+    get_state_location,
     json_flag,
     name_option,
     open_breaker,
-    order_paths_argument,
 )
 from fadebreaker.cli.output_paths import validate_output_path
 from fadebreaker.cli.parsing import ParsedValue, require_integer
@@ -49,9 +58,12 @@ from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY, MINUTE, parse_duration
 from fadebreaker.config.policy_loader import load_policy
 from fadebreaker.domain.controls import Excuse
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.presentation.terminal.backtest import format_backtest
+lazy from fadebreaker.presentation.history_notes import PREVENTED_ORDERS_NOTICE, iterate_history_notes
 lazy from fadebreaker.presentation.reports.backtest_page import render_backtest_page
-lazy from fadebreaker.services.history.block_history import list_operator_excuses
+lazy from fadebreaker.services.history.export import iterate_exported_entries, parse_period
+lazy from fadebreaker.services.history.reader import HistoryCoverage, HistoryReader
 
 
 def _parse_load_period(text: str) -> int:
@@ -61,7 +73,8 @@ def _parse_load_period(text: str) -> int:
 
 
 @define_command
-@order_paths_argument
+@click.argument("paths", type=ORDER_PATH, nargs=-1, metavar="[PATH...]", help=ORDER_PATHS_HELP)
+@history_options
 @fillers_option
 @unfilled_options
 @click.option(
@@ -87,12 +100,13 @@ def _parse_load_period(text: str) -> int:
 )
 @flag_option("--all-fillers", help=f"Print every filler, not {MAX_DISPLAYED_FILLER_COUNT} at most.")
 @file_option("--html", help="Also write a page with charts.")
-@file_option("--state", help="Apply the operators' excuses in this state file.")
-@name_option("--stack", help="Apply the operators' excuses of this deployed stack.")
+@file_option("--state", help="Apply the operators' excuses in this state file, which --history reads.")
+@name_option("--stack", help="The same for this deployed stack.")
 @json_flag
 @aws_options
 def run_backtest_command(
     paths: Sequence[str],
+    period: HistoryOptions,
     fillers: Path | None,
     unfilled: UnfilledOptions,
     policy: Sequence[str],
@@ -110,30 +124,31 @@ def run_backtest_command(
     policy_names = policy or ["standard"]
     policies = deduplicate_policy_names(map(load_policy, policy_names))
     variants = build_variants(policies, _collect_axes(map(_parse_axis, vary)))
-    other_inputs = [fillers, state, *map(Path, policy_names)]
+    all_policies = [*policies, *(variant.policy for variant in variants)]
+    if bool(paths) == period.history:
+        raise InvalidInputError(f"give order files or --history{', not both' if paths else ''}")
+    if period.history and (live or load_every):
+        raise InvalidInputError(
+            f"{'--live' if live else '--load-every'} is not allowed with --history, which has the real "
+            "delivery times; to try others, backtest the file that `extract --history` writes"
+        )
+    validate_history_options(period, {"fillers": fillers, **asdict(unfilled)})
+    options = StateOptions(state=state, stack=stack, profile=aws.profile, region=aws.region)
+    # Without --history, not from the environment, where a variable would change the result unnoticed.
+    location = get_state_location(options) if period.history or state or stack else None
+    other_inputs = [fillers, location if isinstance(location, Path) else None, *map(Path, policy_names)]
     # Any other existing file may be an order file, which must be neither omitted nor overwritten.
     previous_page = html if html and html.suffix in (".html", ".htm") else None
-    order_paths = expand_paths(paths, other_files=[*other_inputs, previous_page])
+    order_paths = expand_paths(paths, other_files=[*other_inputs, previous_page]) if paths else []
     if html:
         validate_output_path("--html", html, [*map(Path, order_paths), *other_inputs])
-    excuses: Sequence[Excuse] = ()
-    if state or stack:  # not from the environment, where a variable would change the result unnoticed
-        options = StateOptions(state=state, stack=stack, profile=aws.profile, region=aws.region)
-        with open_breaker(options) as breaker:
-            excuses = list_operator_excuses(breaker.context.store)
-        print_to_stderr(f"Applying {format_count(len(excuses), 'excuse')}.")
-    delivery = Delivery(load_every=load_every, live=live)
-    selector = create_outcome_selector(unfilled)
-    with show_progress("Reading orders"):
-        batches = iterate_order_batches(order_paths, partial(create_aws_session, aws), selector)
-        directory = read_fillers(fillers) if fillers else None
-        all_policies = [*policies, *(variant.policy for variant in variants)]
-        try:
-            histories = load_histories(batches, directory, all_policies, excuses)
-        except InvalidHistoryError as error:
-            raise InvalidInputError(f"{format_paths(order_paths)}: {error}") from None
-        finally:  # also explains an input with no order left
-            print_input_notes(selector)
+    delivery, coverage = Delivery(load_every=load_every, live=live), None
+    if period.history:
+        source = f"the history of {location.name if isinstance(location, Path) else location}"
+        histories, coverage = _load_stored_orders(options, period, all_policies, source)
+    else:
+        source = format_paths([Path(path).name for path in paths])
+        histories = _load_order_files(order_paths, fillers, unfilled, options, all_policies)
 
     variant_results = []
     if variants:
@@ -143,17 +158,71 @@ def run_backtest_command(
         backtest = run_backtest(
             histories, policies, delivery, variant_results=variant_results, with_rates=bool(html)
         )
+    if coverage:
+        backtest = replace(
+            backtest, history=coverage, notes=[PREVENTED_ORDERS_NOTICE, *iterate_history_notes(coverage)]
+        )
 
     if html:
-        source = escape_control_characters(format_paths([Path(path).name for path in paths]))
         with open_atomic_writer(html) as file:
-            file.write(render_backtest_page(backtest, source=source))
+            file.write(render_backtest_page(backtest, source=escape_control_characters(source)))
     if json:
         print_json(backtest.build_document())
     else:
         print(format_backtest(backtest, all_fillers=all_fillers), flush=True)
     if html:
         print_to_stderr(f"Wrote {escape_control_characters(str(html))}")
+
+
+def _load_order_files(
+    paths: Sequence[Path | str],
+    fillers: Path | None,
+    unfilled: UnfilledOptions,
+    options: StateOptions,
+    policies: Sequence[Policy],
+) -> dict[str, History]:
+    excuses: Sequence[Excuse] = ()
+    if options.state or options.stack:
+        with open_breaker(options) as breaker:
+            excuses = _list_excuses(HistoryReader(breaker.context))
+    selector = create_outcome_selector(unfilled)
+    with show_progress("Reading orders"):
+        batches = iterate_order_batches(paths, partial(create_aws_session, options), selector)
+        directory = read_fillers(fillers) if fillers else None
+        try:
+            return index_histories(build_histories(batches, directory, policies, excuses), policies)
+        except InvalidHistoryError as error:
+            raise InvalidInputError(f"{format_paths(paths)}: {error}") from None
+        finally:  # also explains an input with no order left
+            print_input_notes(selector)
+
+
+def _load_stored_orders(
+    options: StateOptions, period: HistoryOptions, policies: Sequence[Policy], source: str
+) -> tuple[dict[str, History], HistoryCoverage]:
+    with open_breaker(options) as breaker:
+        since, until = parse_period(period.since, period.until, breaker.context.clock())
+        reader = HistoryReader(breaker.context)
+        batches, excuses = iterate_exported_entries(reader, since, until), _list_excuses(reader)
+        with show_progress("Reading orders"):
+            histories = build_recorded_histories(
+                batches,
+                policies,
+                excuses,
+                started_at=reader.index.started_at,
+                last_run_at=min(reader.index.recorded_at, until),
+            )
+    try:
+        return index_histories(histories, policies), reader.coverage
+    except InvalidHistoryError as error:
+        scope = " in that period" if period.since or period.until else ""
+        notes = " ".join(iterate_history_notes(reader.coverage))
+        raise InvalidInputError(f"{source}{scope}: {error}. {notes}") from None
+
+
+def _list_excuses(reader: HistoryReader) -> Sequence[Excuse]:
+    print_to_stderr(f"Applying {format_count(len(reader.controls.excuses), 'excuse')}.")
+    return reader.controls.excuses
 
 
 def _parse_axis(text: str) -> tuple[str, list[Setting]]:

@@ -1,4 +1,4 @@
-"""`fadebreaker extract`: an order file from an order source, and a fillers file from the directory table."""
+"""`fadebreaker extract`: an order file from an order source or the history, and a fillers file."""
 
 import os
 import time
@@ -9,10 +9,11 @@ from pathlib import Path
 
 import click
 import msgspec
+from msgspec.structs import asdict
 lazy from boto3 import Session
 lazy from mypy_boto3_dynamodb import DynamoDBClient
 
-from fadebreaker.cli.console import print_json, print_to_stderr, track_progress
+from fadebreaker.cli.console import print_json, print_to_stderr, show_progress, track_progress
 from fadebreaker.cli.extract_source import (
     SourceOptions,
     WarehouseOptions,
@@ -20,14 +21,19 @@ from fadebreaker.cli.extract_source import (
     source_options,
     warehouse_options,
 )
+from fadebreaker.cli.history_options import HistoryOptions, history_options, validate_history_options
 from fadebreaker.cli.options import (
     AwsOptions,
+    StateOptions,
     aws_options,
     create_aws_session,
     define_command,
     file_option,
+    get_state_location,
     json_flag,
+    open_breaker,
 )
+from fadebreaker.cli.output_paths import validate_output_path
 from fadebreaker.cli.parsing import require_integer
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 lazy from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
@@ -44,10 +50,12 @@ lazy from fadebreaker.common.redaction import escape_control_characters, format_
 lazy from fadebreaker.config.settings import PostedOrdersSettings, WarehouseSettings
 lazy from fadebreaker.domain.orders.order import Order
 lazy from fadebreaker.presentation.terminal.extract import format_extract_summary
-lazy from fadebreaker.services.extract import OrderExtractor
+lazy from fadebreaker.services.extract import ExtractSummary, OrderExtractor, OutcomeSelector
+lazy from fadebreaker.services.history.export import iterate_extracted_orders, parse_period
+lazy from fadebreaker.services.history.reader import HistoryReader
 lazy from fadebreaker.services.ports import OrderSource
 
-MAX_DAYS = 366
+DEFAULT_DAYS, MAX_DAYS = 14, 366
 
 
 @define_command
@@ -60,25 +68,68 @@ MAX_DAYS = 366
 @click.option(
     "--days",
     type=require_integer(1, MAX_DAYS),
-    default=14,
-    help=f"The number of days before now to read, up to {MAX_DAYS}. Default: 14.",
+    help=f"The number of days before now to read, up to {MAX_DAYS}. Default: {DEFAULT_DAYS}.",
 )
 @file_option(
     "--fillers-output", help="Where to write the directory table. Default: fillers.csv beside the order file."
 )
+@history_options
+@file_option("--state", help="With --history, a state file in place of --stack.")
 @source_options
 @warehouse_options
 @json_flag
 @aws_options
 def extract_orders(
     output: Path,
-    days: int,
+    days: int | None,
     fillers_output: Path | None,
+    period: HistoryOptions,
+    state: Path | None,
     source: SourceOptions,
     warehouse: WarehouseOptions,
     json: bool,
     aws: AwsOptions,
 ) -> None:
+    source_values = asdict(source) | asdict(warehouse) | {"fillers_output": fillers_output, "stack": None}
+    validate_history_options(period, source_values)
+    if period.history:
+        if days and period.since:
+            raise InvalidInputError("give --days or --since, not both")
+        options = StateOptions(state=state, stack=source.stack, profile=aws.profile, region=aws.region)
+        summary = _extract_history(output, options, f"{days}d" if days else period.since, period.until)
+    elif state:
+        raise InvalidInputError("--state requires --history")
+    else:
+        days = days or DEFAULT_DAYS
+        summary = _extract_source(output, days, fillers_output, source, warehouse, aws)
+    if json:
+        print_json(summary)
+        return
+    print(format_extract_summary(summary, days))
+    for message in summary.error_messages:
+        print_to_stderr(f"  {message}")
+
+
+def _extract_history(
+    output: Path, options: StateOptions, since: str | None, until: str | None
+) -> ExtractSummary:
+    location, selector = get_state_location(options), OutcomeSelector()
+    _resolve_fillers_output(output, None, None)
+    validate_output_path("--output", output, [location if isinstance(location, Path) else None])
+    with open_breaker(options) as breaker, show_progress("Reading orders"):
+        period, reader = parse_period(since, until, breaker.context.clock()), HistoryReader(breaker.context)
+        write_order_file(output, iterate_extracted_orders(reader, selector, *period), ALL_COLUMNS)
+    return msgspec.structs.replace(selector.summary, output=str(output))
+
+
+def _extract_source(
+    output: Path,
+    days: int,
+    fillers_output: Path | None,
+    source: SourceOptions,
+    warehouse: WarehouseOptions,
+    aws: AwsOptions,
+) -> ExtractSummary:
     settings = resolve_source_settings(source, warehouse, aws)
     has_filler_ids = isinstance(settings.source, PostedOrdersSettings)
     is_directory_required = not has_filler_ids or source.directory_table or fillers_output
@@ -98,18 +149,12 @@ def extract_orders(
         orders = chain.from_iterable(orders_by_day)
         _write_files(output, orders, fillers_output, fillers, has_filler_ids=has_filler_ids)
 
-    summary = msgspec.structs.replace(
+    return msgspec.structs.replace(
         extractor.summary,
         output=str(output),
         fillers_output=str(fillers_output) if fillers_output else None,
         address_count=len(fillers),
     )
-    if json:
-        print_json(summary)
-        return
-    print(format_extract_summary(summary, days))
-    for message in summary.error_messages:
-        print_to_stderr(f"  {message}")
 
 
 def _get_current_time() -> int:

@@ -54,6 +54,7 @@ _fillers_argument = partial(
 _required_fillers = _fillers_argument(required=True, metavar="FILLER...")
 _optional_fillers = _fillers_argument(metavar="[FILLER...]")
 _duration_option = partial(click.option, "--for", "duration", metavar="DURATION")
+_order_option = partial(click.option, "--order", cls=ListOption, multiple=True, metavar="ID...")
 _new_flag = flag_option("--new", help="FILLER is the exact id of a filler that has not been seen yet.")
 _dry_run_flag = flag_option("--dry-run", help="Show the changes, but store nothing.")
 
@@ -72,12 +73,15 @@ def show_status(blocked: bool, options: OperatorOptions) -> None:
 
 
 @define_command
-@_required_fillers
+@_optional_fillers
+@_order_option(help="Instead of fillers, up to 200 order hashes or quote ids of the last 90 days.")
 @time_option("--at", help="Explain the block that was in force at this time.")
 @flag_option("--shadow", help="Explain the shadow policy's decisions.")
 @_read_options
-def explain_fillers(fillers: Sequence[str], at: str | None, shadow: bool, options: OperatorOptions) -> None:
-    _execute_and_print("explain", options, {"filler": fillers, "at": at, "shadow": shadow})
+def explain_fillers(
+    fillers: Sequence[str], order: Sequence[str], at: str | None, shadow: bool, options: OperatorOptions
+) -> None:
+    _execute_and_print("explain", options, {"filler": fillers, "order": order, "at": at, "shadow": shadow})
 
 
 @define_command
@@ -152,13 +156,7 @@ def exempt_fillers(
     "--chain", cls=NonRepeatableOption, type=require_integer(1, 2**53), help="Only this chain's orders."
 )
 @click.option("--filler", cls=NonRepeatableOption, metavar="FILLER", help="Only this filler's orders.")
-@click.option(
-    "--order",
-    cls=ListOption,
-    multiple=True,
-    metavar="ID...",
-    help="Instead of a span, up to 200 order hashes or quote ids, as explain lists them.",
-)
+@_order_option(help="Instead of a span, up to 200 order hashes or quote ids, as explain lists them.")
 @flag_option("--list", "list_excuses", help="List the excuses and the detected incidents.")
 @click.option(
     "--withdraw",

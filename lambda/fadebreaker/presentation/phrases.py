@@ -14,6 +14,7 @@ from fadebreaker.domain.orders.order import OrderStatus
 from fadebreaker.services.audit_text import describe_incident
 from fadebreaker.services.commands.summaries import ExcuseSummary, FadedOrder, StateSummary
 from fadebreaker.services.sweep.report import ChainReport
+lazy from fadebreaker.services.commands.explain_orders import OrderExplanation
 
 DRY_RUN_STACK_NOTICE = (
     "Dry run: these blocks are not enforced. `fadebreaker compare` lists the differences from the cron."
@@ -74,7 +75,7 @@ def describe_state_change(
     return ", ".join(parts)
 
 
-def describe_fade(order: FadedOrder) -> str:
+def describe_fade(order: FadedOrder | OrderExplanation) -> str:
     if order.lateness is None:
         return "expired unfilled" if order.status is OrderStatus.EXPIRED else "never filled"
     late = format_count(order.lateness, "block") if order.order_type == DUTCH_V3 else f"{order.lateness} s"

@@ -23,6 +23,7 @@ from fadebreaker.domain.orders.classification import (
 )
 from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orders
 from fadebreaker.domain.orders.validation import find_order_error
+from fadebreaker.services.history.reader import HistoryCoverage
 from fadebreaker.services.ports import MAX_PROBLEMS, OrderBatch, OrderSource, OrderStatusClient
 
 # The file may be replayed under any policy, so every chain and token must be complete.
@@ -43,6 +44,8 @@ class ExtractSummary(
         "unanswered_count": "unanswered",
         "invalid_count": "invalid",
         "error_messages": "problems",
+        "pending_count": "pending",
+        "unattributed_count": "unattributed",
     },
 ):
     output: str = ""
@@ -60,6 +63,10 @@ class ExtractSummary(
     invalid_count: int = 0
     error_messages: list[str] = []
     address_count: int = 0  # in the fillers file
+    # Only for the breaker's own history. Both kinds of order are written.
+    pending_count: int = 0
+    unattributed_count: int = 0
+    history: HistoryCoverage | None = None
 
 
 class OutcomeSelector:
@@ -81,8 +88,8 @@ class OutcomeSelector:
                 self.summary.not_loaded_count += 1
             else:
                 (filled_orders if order.is_filled else unfilled_orders).append(order)
-        resolved_orders = self._sanitize_orders(self._resolve_pending_orders(unfilled_orders, coverage))
-        return self._sanitize_orders(filled_orders) + self._filter_unconfirmed(resolved_orders, coverage)
+        resolved_orders = self.sanitize_orders(self._resolve_pending_orders(unfilled_orders, coverage))
+        return self.sanitize_orders(filled_orders) + self._filter_unconfirmed(resolved_orders, coverage)
 
     def _resolve_pending_orders(self, orders: Sequence[Order], coverage: Coverage) -> list[Order]:
         def is_pending(order: Order) -> bool:
@@ -99,7 +106,7 @@ class OutcomeSelector:
             self.summary.chain_behind_count += len(orders) - len(resolved_orders)
         return resolved_orders
 
-    def _sanitize_orders(self, orders: Sequence[Order]) -> list[Order]:
+    def sanitize_orders(self, orders: Sequence[Order]) -> list[Order]:
         """Return only rows that the file reader accepts. Omitting a fill would raise its filler's rate."""
         valid_orders = []
         for order in orders:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from unicodedata import normalize
 
 from fadebreaker.common.timestamps import parse_timestamp
-from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, OrderStatus
+from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, OrderStatus, normalize_order_hash
 
 MAX_CELL_LENGTH = 256
 MAX_FILLER_BYTES = 2048  # DynamoDB's limit on a key
@@ -23,7 +23,6 @@ _NULL_SPELLINGS = frozenset(
 _ZERO = re.compile(r"0(?:[.,]0+)?|0x0*|false", re.IGNORECASE)
 _ZERO_TIME = re.compile(r"0(?:[.,]0+)?")
 # Hex digits follow 0x, PostgreSQL's \x or nothing. An event log pads an address to 32 bytes.
-_HEX_PREFIXES = ("0x", "0X", "\\x", "\\X", "")
 _ADDRESS = re.compile(r"(?:[0\\]x)?(?:0{24})?([0-9a-f]{40})")
 _TOKEN_SYMBOL = re.compile(r"(?!0x\w{7}|0x.*[.\u2026]|\d[.,]\d+e\+).{1,20}")
 _HASH_ERROR = "is not an order hash (0x and 64 hex digits)"
@@ -91,13 +90,8 @@ def parse_filler_id(cell: str) -> str:
 def parse_order_hash(cell: str) -> str:
     """Return 0x and 64 lower-case digits, or "". A second notation would split one order into two."""
     text = cell.strip()
-    if len(text) >= 64 and text[:-64] in _HEX_PREFIXES:
-        try:
-            order_hash = "0x" + bytes.fromhex(text[-64:]).hex()
-        except ValueError:
-            raise ValueError(_HASH_ERROR) from None
-        if len(order_hash) == len(_ZERO_HASH):  # `fromhex` skips spaces
-            return "" if order_hash == _ZERO_HASH else order_hash
+    if order_hash := normalize_order_hash(text):
+        return "" if order_hash == _ZERO_HASH else order_hash
     if text and parse_text(text) and not _ZERO.fullmatch(text):
         raise ValueError(_HASH_ERROR)
     return ""

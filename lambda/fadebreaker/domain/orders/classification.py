@@ -18,6 +18,8 @@ EXCLUDED_STATUSES = (OrderStatus.CANCELLED, OrderStatus.UNDERFUNDED, OrderStatus
 # The meaning of a warehouse order that has no archive row, when no order service is configured.
 UnfilledOrders = Literal["fade", "ignore"]
 
+type ExclusionCause = Literal["order_type", "missing_id", "chain", "token", "status"]
+
 
 class OrderClassification(StrEnum):
     EXCLUDED = auto()
@@ -114,6 +116,17 @@ def classify_orders(orders: Iterable[Order], coverage: Coverage, policy: Policy)
         else:
             classifications.append(FILLED_LATE if lateness > 0 else CLEAN)
     return classifications
+
+
+def find_exclusion_cause(order: Order, policy: Policy) -> ExclusionCause:
+    """For an order that `classify_orders` excludes when every outcome is known."""
+    if order.order_type not in SCORED_TYPES:
+        return "order_type"
+    if not (order.quote_id and order.address):
+        return "missing_id"
+    if order.chain_id in policy.excluded_chains:
+        return "chain"
+    return "status" if {order.token_in, order.token_out}.isdisjoint(policy.permissioned_tokens) else "token"
 
 
 def _classify_unfilled_order(order: Order, coverage: Coverage) -> OrderClassification:

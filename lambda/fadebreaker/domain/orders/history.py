@@ -21,6 +21,7 @@ class HistoryEntry(Struct, frozen=True, gc=False):
     order: Order
     filler: str  # empty if the order is unattributed
     known_at: int  # when the breaker learned this outcome; 0 while it has none
+    load_lag: int = 0  # the seconds by which the source's loaded-through time then trailed `known_at`
 
 
 type HistoryEntries = Mapping[str, HistoryEntry]  # by `get_order_key`
@@ -89,12 +90,12 @@ def find_changed_entries(
     changed_entries = []
     for (order, filler, entry), classification in zip(candidates, classifications, strict=True):
         if classification is PENDING or (classification is EXCLUDED and is_status_unknown(order)):
-            known_at = 0
+            known_at = load_lag = 0
         elif entry and entry.known_at and classify_entries([entry], policy) == [classification]:
-            known_at = entry.known_at
+            known_at, load_lag = entry.known_at, entry.load_lag
         else:
-            known_at = now
-        if (changed_entry := HistoryEntry(order, filler, known_at)) != entry:
+            known_at, load_lag = now, max(now - coverage.loaded_through, 0)
+        if (changed_entry := HistoryEntry(order, filler, known_at, load_lag)) != entry:
             changed_entries.append(changed_entry)
     return changed_entries
 

@@ -11,6 +11,7 @@ from msgspec import Struct, json, structs
 
 DUTCH_V2 = "Dutch_V2"
 DUTCH_V3 = "Dutch_V3"
+_HEX_PREFIXES = ("0x", "0X", "\\x", "\\X", "")  # \x is PostgreSQL's
 
 
 class OrderStatus(StrEnum):
@@ -75,6 +76,15 @@ IDENTITY_DIRECTORY: Mapping[str, str] = _IdentityDirectory()
 def compute_checksum(text: str) -> int:
     """Stored data refers to ids by this value, which is 0 for a missing id."""
     return crc32(text.encode())
+
+
+def normalize_order_hash(text: str) -> str | None:
+    """Return 0x and 64 lower-case digits, or None if `text` is not a hash in any notation."""
+    try:
+        digits = bytes.fromhex(text[-64:]).hex() if text[:-64] in _HEX_PREFIXES else ""
+    except ValueError:
+        return None
+    return "0x" + digits if len(digits) == 64 else None  # `fromhex` skips spaces
 
 
 def resolve_filler(order: Order, directory: Mapping[str, str]) -> str | None:

@@ -66,14 +66,17 @@ class SlidingWindow:
         return chain.from_iterable(orders[-self._capacity :] for orders in self._by_address.values())
 
     def add_order(self, added: ClassifiedOrder) -> None:
-        """Orders must be added in the order of their deadlines."""
-        self._orders.append(added)
+        if self._orders and added.deadline < self._orders[-1].deadline:  # a late outcome
+            insort(self._orders, added, key=_get_deadline)
+            insort(self._get_deadlines(added), added.deadline)
+        else:
+            self._orders.append(added)
+            self._get_deadlines(added).append(added.deadline)
         address_orders = self._by_address[added.order.address]
         if address_orders and added.posted_at <= address_orders[-1].posted_at:
             insort(address_orders, added)
         else:
             address_orders.append(added)
-        self._get_deadlines(added).append(added.deadline)
         if len(address_orders) > self._capacity:
             # An order that sorts before the newest evicted one is itself evicted.
             self._remove_deadline(min(added, address_orders[-self._capacity - 1]))

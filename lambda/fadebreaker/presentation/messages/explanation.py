@@ -18,6 +18,8 @@ from fadebreaker.domain.events import DecisionDetails, EventType, RevocationCaus
 from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor, render_faded_orders
 from fadebreaker.services.audit_text import describe_incident, format_rate_arithmetic
 from fadebreaker.services.commands.explain import BlockEvent, Explanation, ExplanationList
+lazy from fadebreaker.presentation.messages.order_explanation import render_order_explanations
+lazy from fadebreaker.services.commands.explain_orders import OrderExplanationList
 
 _EVENT_LABELS: frozendict[str, str] = frozendict(
     {
@@ -38,9 +40,13 @@ _REVOCATION_CAUSES: frozendict[RevocationCause | None, str] = frozendict(
 )
 
 
-def render_explanations(response: Explanation | ExplanationList) -> Explanation | ExplanationList:
+def render_explanations(
+    response: Explanation | ExplanationList | OrderExplanationList,
+) -> Explanation | ExplanationList | OrderExplanationList:
     if isinstance(response, Explanation):
         return _render_explanation(response)
+    if not isinstance(response, ExplanationList):
+        return render_order_explanations(response)
     explanations = list(map(_render_explanation, response.fillers))
     message = "\n\n\n".join(explanation.message for explanation in explanations)
     return replace(response, fillers=explanations, message=message)

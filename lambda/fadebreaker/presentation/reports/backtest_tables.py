@@ -50,7 +50,9 @@ def _format_cells(stats: ReplayStats) -> list[str]:
 def describe_input(backtest: BacktestResult) -> list[str]:
     first, delivery = backtest.policies[0], backtest.delivery
     delivery_text = "An order is seen as soon as it finishes."
-    if delivery.load_every:
+    if backtest.history:
+        delivery_text = " ".join(["Each outcome is seen when the breaker learned it.", *backtest.notes])
+    elif delivery.load_every:
         delivery_text = f"The warehouse loads every {format_duration(delivery.load_every)}."
     lines = [
         f"{format_count(first.totals.order_count, 'order')} "

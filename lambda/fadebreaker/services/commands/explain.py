@@ -25,7 +25,14 @@ from fadebreaker.domain.events import (
     RevocationCause,
 )
 from fadebreaker.services.audit_text import describe_decision
-from fadebreaker.services.commands.arguments import FillerNames, TimeValue, list_values, read_time
+from fadebreaker.services.commands.arguments import (
+    FillerNames,
+    OrderIds,
+    TimeValue,
+    list_values,
+    read_order_ids,
+    read_time,
+)
 from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
@@ -34,13 +41,15 @@ from fadebreaker.services.commands.summaries import FadedOrder, FillerResponse, 
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import StateStore
 from fadebreaker.services.sweep.report import ChainReport, build_chain_reports
+lazy from fadebreaker.services.commands.explain_orders import OrderExplanationList, explain_orders
 lazy from fadebreaker.services.preview import preview_decisions
 
 _RECENT_EVENT_COUNT = 200  # searched for the latest block
 
 
 class ExplainRequest(Request, frozen=True, kw_only=True):
-    filler: FillerNames
+    filler: FillerNames | None = None
+    order: OrderIds | None = None
     at: TimeValue | None = None
     shadow: bool = False
 
@@ -87,7 +96,17 @@ class ExplanationList(Response, frozen=True, kw_only=True):
     fillers: list[Explanation]
 
 
-def explain_fillers(request: ExplainRequest, context: AppContext) -> Explanation | ExplanationList:
+def explain_fillers(
+    request: ExplainRequest, context: AppContext
+) -> Explanation | ExplanationList | OrderExplanationList:
+    if request.order:
+        if request.filler or request.at is not None or request.shadow:
+            raise InvalidInputError(
+                "explain: --order identifies the orders by itself; omit FILLER, --at and --shadow"
+            )
+        return explain_orders(read_order_ids(request.order), context)
+    if not request.filler:
+        raise InvalidInputError("explain: give a filler, or --order")
     now = context.clock()
     time = now if request.at is None else read_time("at", request.at, now)
     if time > now:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from fadebreaker.domain.controls import Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause
-from fadebreaker.services.ports import StateStore
 
 _MANUAL_END_EVENT_TYPES = (EventType.UNBLOCK, EventType.EXEMPT)
 
@@ -119,13 +118,6 @@ def _apply_event(periods: list[BlockPeriod], filler: str, event: AuditEvent) -> 
         elif end > event.at and (is_step or event.event == EventType.TRANSFER):
             steps = [BlockStep(event.at, end, event.reason)]
             periods.append(BlockPeriod(filler=filler, steps=steps, end=end, is_manual=is_manual))
-
-
-def list_operator_excuses(store: StateStore) -> tuple[Excuse, ...]:
-    """Return the excuses that are not withdrawn, as far back as the audit log reaches."""
-    event_types = (EventType.EXCUSE, EventType.EXCUSE_WITHDRAW, EventType.TRANSFER)
-    events = store.list_events(None, event_types=event_types)[::-1]
-    return restore_controls(store.get_fleet_record().controls, events, map_transferred_ids(events)).excuses
 
 
 def restore_controls(

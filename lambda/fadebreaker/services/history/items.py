@@ -69,6 +69,17 @@ class _StoredSegment(Struct, frozen=True, omit_defaults=True):
     fillers: list[str]
     known_at: list[int]
     removed_keys: Sequence[str] = ()
+    load_lags: list[int] = []  # omitted if all are 0
+
+
+class _OrderIds(Struct, frozen=True):
+    quote_id: list[str] = []
+    order_hash: list[str] = []
+
+
+class _SegmentIds(Struct, frozen=True):
+    format: Literal[2]
+    orders: _OrderIds
 
 
 def get_bucket(time: int) -> int:
@@ -144,7 +155,23 @@ def _encode_segment(segment: Segment) -> bytes:
         if field.required or column.count(field.default) < len(column)
     }
     fillers, known_at = [entry.filler for entry in entries], [entry.known_at for entry in entries]
-    return encode_item(_StoredSegment(2, _OrderColumns(**orders), fillers, known_at, segment.removed_keys))
+    load_lags = [entry.load_lag for entry in entries]
+    return encode_item(
+        _StoredSegment(
+            2,
+            _OrderColumns(**orders),
+            fillers,
+            known_at,
+            segment.removed_keys,
+            load_lags if any(load_lags) else [],
+        )
+    )
+
+
+def decode_order_ids(body: bytes) -> list[str] | None:
+    """Return a segment's quote ids and hashes, which takes a fraction of the time of `decode_segment`."""
+    stored = decode_item(body, _SegmentIds)
+    return stored.orders.quote_id + stored.orders.order_hash if stored else None
 
 
 def decode_segment(body: bytes) -> Segment | None:
@@ -157,9 +184,11 @@ def decode_segment(body: bytes) -> Segment | None:
         default_column = [] if field.required else [field.default] * len(stored.fillers)
         columns.append((list(map(intern, column)) if is_repeated_text else column) or default_column)
     orders, fillers = map(Order, *columns, strict=True), map(intern, stored.fillers)
+    load_lags = stored.load_lags or [0] * len(stored.fillers)
     try:
         return Segment(
-            list(map(HistoryEntry, orders, fillers, stored.known_at, strict=True)), stored.removed_keys
+            list(map(HistoryEntry, orders, fillers, stored.known_at, load_lags, strict=True)),
+            stored.removed_keys,
         )
     except ValueError:  # the columns differ in length
         return None
