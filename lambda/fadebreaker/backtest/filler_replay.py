@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.decisions.revocation import RevocableBlocks, Revocation, record_block, revoke_blocks
+from fadebreaker.domain.decisions.revocation import (
+    KnownOrders,
+    Revision,
+    RevocableBlocks,
+    get_deadline_range,
+    prune_blocks,
+    record_block,
+    revise_blocks,
+)
+from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Decision
 from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
@@ -18,22 +27,38 @@ class FillerReplay:
         self.blocks: BlockSpans = ()
         self.blocked_until = 0  # the end of the last span
         self.changes: list[tuple[int, Decision]] = []  # every decision other than none and keep
-        self.revocations: list[tuple[int, Revocation]] = []
+        self.revocations: list[tuple[int, Revision]] = []
         self.allowed_fade_count = 0
         self.prevented_fade_count = self.lost_fill_count = 0  # posted during a block, so never delivered
         self.excused: list[ClassifiedOrder] = []  # fades that an incident keeps out of the window
         self._policy = policy
         self._revocable_blocks: RevocableBlocks = ()
 
-    def record_decision(self, decision: Decision, window: SlidingWindow, now: int) -> None:
+    def record_decision(
+        self,
+        decision: Decision,
+        window: SlidingWindow,
+        now: int,
+        loaded_through: int | None = None,
+        overdue: OverdueOrders | None = None,
+    ) -> None:
+        """`loaded_through` is None for a decision of the live handler."""
         self.changes.append((now, decision))
         if decision.action in ESCALATIONS:
             self.blocked_until = decision.state.blocked_until
             self.blocks = add_span(self.blocks, now, self.blocked_until)
-            self._revocable_blocks = record_block(self._revocable_blocks, decision, window, now, self._policy)
+            self._revocable_blocks = record_block(
+                self._revocable_blocks,
+                decision,
+                window,
+                now=now,
+                loaded_through=loaded_through,
+                overdue=overdue,
+                policy=self._policy,
+            )
 
-    def apply_excuses(self, excuses: Sequence[Excuse], state: FillerState, now: int) -> FillerState:
-        """Rebuild the window under `excuses`, and return `state` without the blocks that they revoke."""
+    def apply_excuses(self, excuses: Sequence[Excuse], now: int) -> None:
+        """Rebuild the window under `excuses`."""
         window_start = now - self._policy.window_seconds
         self.excused = [fade for fade in self.excused if fade.deadline >= window_start]
         orders = self.window.list_all_orders() + self.excused
@@ -42,14 +67,34 @@ class FillerReplay:
             counted = [order for order in orders if not (order.faded and is_excused(order, excuses))]
             self.window, self.excused = SlidingWindow(self._policy, counted), excused
             self.window.slide_to(now)
-        revocation = revoke_blocks(
-            self.filler, state, self._revocable_blocks, excuses=excuses, now=now, policy=self._policy
+
+    def get_revisable_deadlines(self, state: FillerState, now: int) -> range:
+        blocks = prune_blocks(self._revocable_blocks, now, self._policy)
+        return get_deadline_range(state, blocks, now, self._policy)
+
+    def revise_state(
+        self, state: FillerState, orders: Sequence[ClassifiedOrder], excuses: Sequence[Excuse], now: int
+    ) -> FillerState:
+        """Return `state` without the blocks that `orders` do not justify under `excuses`."""
+        scored: list[ClassifiedOrder] = []
+        excused: list[ClassifiedOrder] = []
+        for order in orders:
+            (excused if order.faded and is_excused(order, excuses) else scored).append(order)
+        known_orders = KnownOrders(scored=scored, excused=excused)
+        blocks = prune_blocks(self._revocable_blocks, now, self._policy)
+        revision = revise_blocks(
+            state,
+            blocks,
+            lambda _: known_orders,
+            evaluated_through=state.evaluation_watermark,
+            now=now,
+            policy=self._policy,
         )
-        self._revocable_blocks = revocation.remaining
-        if revocation.revoked:
-            self.revocations.append((now, revocation))
-            self.blocks = truncate_spans(self.blocks, max(now, revocation.state.blocked_until))
-        return revocation.state
+        self._revocable_blocks = revision.remaining
+        if revision.revoked:
+            self.revocations.append((now, revision))
+            self.blocks = truncate_spans(self.blocks, max(now, revision.state.blocked_until))
+        return revision.state
 
 
 def is_excused(fade: ClassifiedOrder, excuses: Sequence[Excuse]) -> bool:

@@ -5,9 +5,9 @@ the sweep and the live handler call, and a property test compares the replay wit
 """
 
 from bisect import bisect_right
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import attrgetter
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from msgspec import Struct
 from fadebreaker.backtest.filler_replay import FillerReplay, is_excused
 from fadebreaker.backtest.history import History
 from fadebreaker.backtest.incident_tracker import IncidentTracker
-from fadebreaker.common.timestamps import HOUR
+from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.controls import Excuse, Incident
 from fadebreaker.domain.decisions.block_spans import is_blocked_at
 from fadebreaker.domain.decisions.fleet import decide_fleet
@@ -95,6 +95,7 @@ class FleetReplay:
         self.incident_tracker = IncidentTracker(policy.window_seconds)
         self._policy, self._live = policy, live
         self._new_orders: list[ClassifiedOrder] = []  # added since the last sweep
+        self._past_orders: deque[tuple[int, list[ClassifiedOrder]]] = deque()  # by sweep, for revocation
         self._excuses: Sequence[Excuse] = ()
         # What the live handler knows. Messages within `grace_seconds` of a sweep are not in its windows.
         self._messages_in_grace: list[ClassifiedOrder] = []
@@ -176,6 +177,7 @@ class FleetReplay:
         for replay in self.fillers.values():
             replay.window.slide_to(now)
         if policy.incident_detection:
+            self._retain_orders(now)
             self._update_incidents(now)
         self._new_orders = []
         self.windows = windows = {
@@ -190,7 +192,9 @@ class FleetReplay:
         for filler, decision in fleet_decision.decisions.items():
             states[filler] = decision.state
             if decision.action not in _ROUTINE_ACTIONS:
-                self.fillers[filler].record_decision(decision, windows[filler], now)
+                self.fillers[filler].record_decision(
+                    decision, windows[filler], now, loaded_through, overdue.get(filler)
+                )
                 self._block_quota -= decision.action is Action.BLOCK
         if self._live:
             self._record_last_run(now, loaded_through)
@@ -203,8 +207,38 @@ class FleetReplay:
             return
         if (excuses := tracker.controls.list_excuses(self._policy)) != list(self._excuses):
             self._excuses = excuses
-            for filler, replay in self.fillers.items():
-                self.states[filler] = replay.apply_excuses(excuses, self.states[filler], now)
+            for replay in self.fillers.values():
+                replay.apply_excuses(excuses, now)
+            self._revise_states(now)
+
+    def _list_revisable_deadlines(self, now: int) -> dict[str, range]:
+        return {
+            filler: deadlines
+            for filler, replay in self.fillers.items()
+            if (deadlines := replay.get_revisable_deadlines(self.states[filler], now))
+        }
+
+    def _retain_orders(self, now: int) -> None:
+        self._past_orders.append((now, self._new_orders))
+        if not now % DAY:
+            starts = [deadlines.start for deadlines in self._list_revisable_deadlines(now).values()]
+            since = min([now - self._policy.window_seconds, *starts])
+            while self._past_orders[0][0] < since:
+                self._past_orders.popleft()
+
+    def _revise_states(self, now: int) -> None:
+        """No outcome is late in a replay, so only a filler with an excused fade can lose a block."""
+        if not (fillers := self._list_revisable_deadlines(now)):
+            return
+        orders: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
+        for order in chain(*(batch for _, batch in self._past_orders), self._messages_in_grace):
+            orders[order.filler].append(order)
+        for filler in fillers:
+            if any(order.faded and is_excused(order, self._excuses) for order in orders[filler]):
+                replay = self.fillers[filler]
+                self.states[filler] = replay.revise_state(
+                    self.states[filler], orders[filler], self._excuses, now
+                )
 
     def _record_last_run(self, now: int, loaded_through: int) -> None:
         start, recent_fades = now - self._policy.window_seconds, self._recent_fades

@@ -1,5 +1,6 @@
 """The values that record what happened. Each is stored in the transaction that makes its change."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ class EventType(StrEnum):
     DECAY = "decay"
     WITHHELD = "withheld"
     REVOKE = "revoke"
+    REINSTATE = "reinstate"
     INCIDENT = "incident"
     INCIDENT_CLOSE = "incident-close"
     POLICY_CHANGE = "policy-change"
@@ -75,6 +77,19 @@ class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     incident: Incident | None = None
     cause: RevocationCause | None = None
     revoked_blocks: tuple[int, ...] = ()  # `at` of each block or extension event that this one revokes
+    reinstated_blocks: tuple[int, ...] = ()  # the same, for the revocations that this one cancels
 
     def __post_init__(self) -> None:
         redact_fields(self, "by", "reason")
+
+
+def drop_cancelled_revocations(events: Iterable[AuditEvent]) -> list[AuditEvent]:
+    """Omit each `reinstate` event and the revocations that it cancels. `events` are newest first."""
+    remaining = []
+    reinstated: set[tuple[str | None, int]] = set()
+    for event in events:
+        if event.reinstated_blocks:
+            reinstated.update((event.filler, at) for at in event.reinstated_blocks)
+        elif not any((event.filler, at) in reinstated for at in event.revoked_blocks):
+            remaining.append(event)
+    return remaining

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
-from fadebreaker.domain.controls import Incident
+from fadebreaker.domain.controls import Excuse, Incident
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.decisions.revocation import Revocation
+from fadebreaker.domain.decisions.revocation import RevocableBlocks
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Reason
 from fadebreaker.domain.events import DecisionDetails, RevocationCause
@@ -73,13 +73,13 @@ def describe_incident(incident: Incident) -> str:
     )
 
 
-def describe_revocation(revocation: Revocation, cause: RevocationCause) -> str:
-    extension_count = sum(block.is_extension for block in revocation.revoked)
-    counts = {"block": len(revocation.revoked) - extension_count, "extension": extension_count}
-    revoked = " and ".join(format_count(number, noun) for noun, number in counts.items() if number)
-    if revocation.excuse is None:
-        return f"{revoked} revoked: later data shows that counted orders were not fades"
-    return f"{revoked} revoked: {cause} {revocation.excuse.id} covers counted fades"
+def describe_revocation(revoked: RevocableBlocks, cause: RevocationCause, excuse: Excuse | None) -> str:
+    extension_count = sum(block.before.is_blocked(block.at) for block in revoked)
+    counts = {"block": len(revoked) - extension_count, "extension": extension_count}
+    subject = " and ".join(format_count(number, noun) for noun, number in counts.items() if number)
+    if excuse is None:
+        return f"{subject} revoked: later data shows that the orders did not justify it"
+    return f"{subject} revoked: {cause} {excuse.id} covers counted fades"
 
 
 def format_rate_arithmetic(

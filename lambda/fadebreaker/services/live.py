@@ -11,7 +11,6 @@ from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.fleet import compute_block_quota
 from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.decisions.transitions import decide_live, withhold_block
-from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.domain.feed_health import FeedHealth
 from fadebreaker.domain.incidents.fleet_fading import (
     LOOKBACK_SECONDS,
@@ -101,10 +100,8 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
         else compute_block_quota(filler_count=1, blocked_count=0, policy=policy)
     )
     if fleet_record.blocks_started >= block_limit:
-        return build_filler_decision(
-            filler, withhold_block(decision), record, window, now, policy, by=LIVE_ACTOR
-        )
-    filler_decision = build_filler_decision(filler, decision, record, window, now, policy, by=LIVE_ACTOR)
+        return build_filler_decision(filler, withhold_block(decision), record, window, now, policy)
+    filler_decision = build_filler_decision(filler, decision, record, window, now, policy)
     assert filler_decision.update
     commit_and_publish(
         context,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import redact_fields
@@ -18,8 +19,30 @@ from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.domain.orders.classification import Coverage
 
 ADDRESS_SUFFIX_LENGTH = 8
+_RESTORED_FIELDS = ("state", "details", "note", "past_blocks", "revocable_blocks")
 
 type ItemKey = tuple[str, str]  # a partition and a sort key
+
+
+class ExcuseUndo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A record's fields before the `excuse` commands since its last evaluation, for a withdrawal."""
+
+    state: FillerState
+    details: DecisionDetails | None = None
+    note: str = ""
+    past_blocks: BlockSpans = ()
+    revocable_blocks: RevocableBlocks = ()
+    # What those commands added, revoked and left.
+    excuse_ids: frozenset[int] = frozenset()
+    revoked_blocks: tuple[int, ...] = ()
+    revised_state: FillerState | None = None
+
+    @classmethod
+    def from_record(cls, record: FillerRecord) -> ExcuseUndo:
+        return cls(**{name: getattr(record, name) for name in _RESTORED_FIELDS})
+
+    def restore_fields(self, record: FillerRecord) -> FillerRecord:
+        return replace(record, undo=None, **{name: getattr(self, name) for name in _RESTORED_FIELDS})
 
 
 class FillerRecord(Struct, frozen=True, kw_only=True):
@@ -31,12 +54,18 @@ class FillerRecord(Struct, frozen=True, kw_only=True):
     addresses: tuple[str, ...] = ()  # the last digits of each, to recognise the filler under a new id
     quoted_addresses: tuple[str, ...] = ()  # the same, from orders that name this id; newest last
     inherited_ends: tuple[int, ...] = ()  # of the blocks that it inherited from other ids
+    former_ids: tuple[str, ...] = ()  # under which the history has orders that its state rests on
+    undo: ExcuseUndo | None = None
     converted: tuple[str, ...] = ()  # times that were stored in a unit smaller than seconds
     unreadable: tuple[str, ...] = ()  # attributes that were read as 0
     version_token: object = None  # opaque; a write is conditional on it
 
     def __post_init__(self) -> None:
         redact_fields(self, "note")
+
+    def get_valid_undo(self) -> ExcuseUndo | None:
+        """Return None if anything else has changed the state since, so that no command is undone."""
+        return self.undo if self.undo and self.undo.revised_state == self.state else None
 
     @property
     def block_spans(self) -> BlockSpans:

@@ -1,167 +1,169 @@
-"""Applies revocation to stored records: within a sweep, or at once after an operator's excuse."""
+"""Applies revocation to one stored record, for a sweep and for `excuse`. No I/O."""
 
-from collections.abc import Sequence
-from itertools import batched
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fadebreaker.common.retry import retry_on_conflict
-from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import Excuse, FleetControls
 from fadebreaker.domain.decisions.block_spans import truncate_spans
-from fadebreaker.domain.decisions.fade_references import Corrections, match_corrections
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.decisions.revocation import list_referenced_fades, revoke_blocks
+from fadebreaker.domain.decisions.revocation import (
+    KnownOrders,
+    OrderClassifier,
+    RevocableBlocks,
+    prune_blocks,
+    revise_blocks,
+)
 from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType, RevocationCause
-from fadebreaker.domain.orders.aggregation import FleetWindows
-from fadebreaker.domain.orders.classification import EXCLUDED_STATUSES
+from fadebreaker.domain.orders.classification import EXCLUDED, FADES, PENDING, Coverage, classify_orders
+from fadebreaker.domain.orders.history import HistoryEntry, classify_entries
+from fadebreaker.domain.orders.window import ClassifiedOrder
 from fadebreaker.services.audit_text import describe_revocation
-from fadebreaker.services.context import AppContext
-from fadebreaker.services.ports import MAX_COMMIT_WRITES
-from fadebreaker.services.records import FillerRecord, RecordUpdate, Transaction
+from fadebreaker.services.records import FillerRecord, RecordUpdate
 
 
-class RevocationResult(Struct, frozen=True, kw_only=True):
-    events: list[AuditEvent]  # one `revoke` event per changed filler, with its state before and after
-    still_blocked: list[str]  # manually, or by a block that has grounds
-    without_evidence: list[str]  # the block is in force or still raises the level, and cannot be scored again
+class RevisionInput(Struct, frozen=True, kw_only=True):
+    """The history of the fillers whose blocks are to be decided again."""
+
+    entries: Mapping[str, Sequence[HistoryEntry]] = {}
+    readable_from: int = 0
+    run_time: int = 0  # of the current or the last sweep, by which a block ceases to be revocable
+    coverage: Coverage = Coverage(loaded_through=0)  # for the entries that have no outcome yet
+    has_new_excuses: bool = False
+
+    def classify_orders(self, filler: str, excuses: Sequence[Excuse], policy: Policy) -> KnownOrders:
+        known = [entry for entry in self.entries[filler] if entry.known_at]
+        unknown = [entry for entry in self.entries[filler] if not entry.known_at]
+        classifications = classify_entries(known, policy)
+        classifications += classify_orders([entry.order for entry in unknown], self.coverage, policy)
+        scored: list[ClassifiedOrder] = []
+        excused: list[ClassifiedOrder] = []
+        pending_deadlines: list[int] = []
+        excluded_deadlines: list[int] = []
+        for entry, classification in zip(known + unknown, classifications, strict=True):
+            order, faded = entry.order, classification in FADES
+            if classification in (PENDING, EXCLUDED):
+                (pending_deadlines if classification is PENDING else excluded_deadlines).append(
+                    order.deadline
+                )
+                continue
+            is_excused = faded and any(excuse.covers_order(order, filler) for excuse in excuses)
+            classified = ClassifiedOrder(
+                min(order.posted_at, order.deadline), order.deadline, faded, order, filler
+            )
+            (excused if is_excused else scored).append(classified)
+        return KnownOrders(
+            scored=scored,
+            excused=excused,
+            pending_deadlines=pending_deadlines,
+            excluded_deadlines=excluded_deadlines,
+            readable_from=self.readable_from,
+        )
+
+    def create_classifier(self, filler: str, excuses: Sequence[Excuse]) -> OrderClassifier:
+        return cache(partial(self.classify_orders, filler, excuses))
 
 
-def revoke_record(
+def revise_in_sweep(
     filler: str,
     record: FillerRecord,
+    revision_input: RevisionInput,
     controls: FleetControls,
-    excuses: Sequence[Excuse],
+    now: int,
+    policy: Policy,
+) -> RecordUpdate | None:
+    """Complete an interrupted `excuse`, revoke blocks, and make every revocation final."""
+    if not (record.undo or filler in revision_input.entries):
+        return None
+    update = restore_record(filler, record, controls, now, by=SWEEP_ACTOR)
+    if filler in revision_input.entries:
+        revision = revise_record(filler, update.record, revision_input, controls, now, policy, by=SWEEP_ACTOR)
+        update = join_updates(update, revision)
+    update = replace(update, record=replace(update.record, undo=None))
+    return update if update.record != record else None
+
+
+def join_updates(first: RecordUpdate, second: RecordUpdate | None) -> RecordUpdate:
+    return replace(first, record=second.record, events=first.events + second.events) if second else first
+
+
+def restore_record(
+    filler: str, record: FillerRecord, controls: FleetControls, now: int, *, by: str
+) -> RecordUpdate:
+    """Undo what `excuse` has changed since the last sweep, if one of those excuses has been withdrawn."""
+    undo = record.get_valid_undo()
+    if not undo or undo.excuse_ids <= {excuse.id for excuse in controls.excuses}:
+        return RecordUpdate(filler, record, record)
+    restored = undo.restore_fields(record)
+    event = AuditEvent(
+        at=now,
+        event=EventType.REINSTATE,
+        by=by,
+        reason="the excuse was withdrawn before the next run, which cancels its revocation",
+        filler=filler,
+        before=record.state,
+        after=restored.state,
+        reinstated_blocks=undo.revoked_blocks,
+    )
+    return RecordUpdate(filler, record, restored, (event,) if undo.revoked_blocks else ())
+
+
+def revise_record(
+    filler: str,
+    record: FillerRecord,
+    revision_input: RevisionInput,
+    controls: FleetControls,
     now: int,
     policy: Policy,
     *,
-    fleet_windows: FleetWindows | None = None,
-    by: str = SWEEP_ACTOR,
-) -> RecordUpdate | None:
-    """Return the update that removes the excused fades, and those that `fleet_windows` corrects."""
-    if not (record.revocable_blocks or record.state.probation):
-        return None
-    corrections = _find_corrections(filler, record, fleet_windows) if fleet_windows else {}
-    if not (excuses or corrections):
-        return None
+    by: str,
+) -> RecordUpdate:
+    excuses = controls.list_excuses(policy)
+    classify = revision_input.create_classifier(filler, excuses)
     before = normalize_state(record.state, now, policy, controls.fleet_reset_at)
-    revocation = revoke_blocks(
-        filler,
-        before,
-        record.revocable_blocks,
-        excuses=excuses,
-        corrections=corrections,
-        later_counts=None if fleet_windows else _count_orders_since_block(record),
-        now=now,
-        policy=policy,
+    blocks = prune_blocks(record.revocable_blocks, revision_input.run_time, policy)
+    # A sweep may have just loaded fades from before its last evaluation, which must still be able to block.
+    evaluated_through = before.evaluation_watermark if by == SWEEP_ACTOR else before.last_evaluated_at
+    revision = revise_blocks(
+        before, blocks, classify, evaluated_through=evaluated_through, now=now, policy=policy
     )
-    after = revocation.state
-    if (after, revocation.remaining) == (before, record.revocable_blocks):
-        return None
-    updated_record = replace(record, state=after, revocable_blocks=revocation.remaining)
-    if not revocation.revoked:
-        return RecordUpdate(filler, record, updated_record)
+    if (after := revision.state, revision.remaining) == (before, blocks):
+        return RecordUpdate(filler, record, record)
+    revised = replace(record, state=after, revocable_blocks=revision.remaining)
+    if not revision.revoked:
+        return RecordUpdate(filler, record, revised)
 
-    if revocation.excuse is None:
-        cause = RevocationCause.CORRECTION
-    else:
-        cause = RevocationCause.EXCUSE if revocation.excuse in controls.excuses else RevocationCause.INCIDENT
+    excuse, cause = None, RevocationCause.CORRECTION
+    if revision_input.has_new_excuses and (
+        excuse := _find_excuse(classify(policy), revision.revoked, excuses)
+    ):
+        cause = RevocationCause.EXCUSE if excuse in controls.excuses else RevocationCause.INCIDENT
     event = AuditEvent(
         at=now,
         event=EventType.REVOKE,
         by=by,
-        reason=describe_revocation(revocation, cause),
+        reason=describe_revocation(revision.revoked, cause, excuse),
         filler=filler,
         before=before,
         after=after,
         cause=cause,
-        revoked_blocks=tuple(block.at for block in revocation.revoked),
+        revoked_blocks=tuple(block.at for block in revision.revoked),
     )
     # A block that stands keeps the note that gives its reason.
     note = (
         record.note if after.is_blocked(now) and after.blocked_until == before.blocked_until else event.reason
     )
     spans = truncate_spans(record.past_blocks, max(now, after.blocked_until))
-    return RecordUpdate(filler, record, replace(updated_record, note=note, past_blocks=spans), (event,))
+    return RecordUpdate(filler, record, replace(revised, note=note, past_blocks=spans), (event,))
 
 
-def _count_orders_since_block(record: FillerRecord) -> tuple[int, int]:
-    """Return the fades and orders that the last run counted, if it followed the end of the last block."""
-    if (details := record.details) is None or details.at < record.state.window_start:
-        return 0, 0
-    return details.scores.fade_count, details.scores.order_count
-
-
-def _find_corrections(filler: str, record: FillerRecord, fleet_windows: FleetWindows) -> Corrections:
-    """Only positive evidence corrects a fade: a missing, pending or unreadable row does not."""
-    if not (fades := list_referenced_fades(record.state, record.revocable_blocks)):
-        return {}
-    window = fleet_windows.windows.get(filler)
-    orders = window.list_all_orders() if window else []
-    return match_corrections(
-        fades,
-        [each.order for each in orders if not (each.faded or each.order.is_unreadable)],
-        [
-            order
-            for order in fleet_windows.unscored.get(filler, ())
-            if order.status in EXCLUDED_STATUSES and not order.is_filled
-        ],
-    )
-
-
-def revoke_excused_blocks(
-    context: AppContext, controls: FleetControls, now: int, *, write: bool, by: str
-) -> RevocationResult:
-    """Revoke every block that `controls`, whose last excuse is new, leaves without grounds.
-
-    Without `write`, only compute the result.
-    """
-    events: list[AuditEvent] = []
-
-    def commit_revocations() -> dict[str, FillerRecord]:
-        fleet_record, records = context.store.get_fleet_record(), context.store.list_records()
-        # After a conflict the stored controls may be newer, and may have withdrawn the excuse.
-        current = fleet_record.controls if write else controls
-        policy = context.get_policy(fleet_record)
-        excuses = current.list_excuses(policy)
-        updates = [
-            update
-            for filler, record in sorted(records.items())
-            if (update := revoke_record(filler, record, current, excuses, now, policy, by=by))
-        ]
-        for batch in batched(updates, MAX_COMMIT_WRITES // 3, strict=False):
-            transaction = Transaction(controls_version=current.version, updates=batch)
-            if write:
-                context.store.commit(transaction)
-            events.extend(transaction.events)
-        return records | {update.filler: update.record for update in updates}
-
-    result, excuse = (
-        RevocationResult(events=events, still_blocked=[], without_evidence=[]),
-        controls.excuses[-1],
-    )
-    for filler, record in sorted(retry_on_conflict(commit_revocations).items()):
-        if excuse.filler not in (None, filler):
-            continue
-        state, block_ends = record.state, {block.blocked_until for block in record.revocable_blocks}
-        if not state.is_blocked(now):
-            if _has_ended_block_without_evidence(record, excuse):
-                result.without_evidence.append(filler)
-        elif state.has_manual_end or state.blocked_until in block_ends:
-            result.still_blocked.append(filler)
-        else:
-            result.without_evidence.append(filler)
-    return result
-
-
-def _has_ended_block_without_evidence(record: FillerRecord, excuse: Excuse) -> bool:
-    """Whether the last block still raises the level, and lies within a day of `excuse`."""
-    state = record.state
-    return (
-        state.level > 0
-        and not (record.revocable_blocks or state.is_window_reset)
-        and state.window_start >= (excuse.start - DAY if excuse.order_ids else excuse.start)
-        and state.block_started_at <= excuse.end + DAY
-    )
+def _find_excuse(orders: KnownOrders, revoked: RevocableBlocks, excuses: Sequence[Excuse]) -> Excuse | None:
+    """Return the newest excuse that covers a fade from before the last revoked block."""
+    fades = [fade for fade in orders.excused if fade.deadline <= revoked[-1].last_deadline]
+    covering = [
+        excuse for excuse in excuses if any(excuse.covers_order(fade.order, fade.filler) for fade in fades)
+    ]
+    return max(covering, key=lambda excuse: excuse.id, default=None)

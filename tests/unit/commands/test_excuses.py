@@ -9,6 +9,7 @@ from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls, Incident
 from fadebreaker.services.commands.excuse import MAX_EXCUSE_COUNT
+from fadebreaker.services.history.buckets import BucketCache
 from fadebreaker.services.records import Transaction
 from tests.support.factories import NOW, make_order_hash, make_orders
 from tests.support.harness import InterceptingStore, replace_settings
@@ -207,22 +208,23 @@ def test_excuse_reports_that_it_was_stored_when_revocation_fails(harness, faded_
     assert harness.list_blocked() == []
 
 
-def test_excuse_order_revokes_block_when_history_cannot_be_read(harness, monkeypatch):
-    orders = make_orders(faded=3)
-    harness.add_orders(orders)
+def test_next_sweep_revokes_block_when_excuse_cannot_read_history(harness):
+    harness.add_orders(orders := make_orders(faded=3))
     harness.run_sweep()
+    harness.cache = BucketCache()
 
-    def fail_read(*_):
-        raise ServiceUnavailableError("read failed")
+    def fail_read(_, method):
+        if method == "iterate_items":
+            raise ServiceUnavailableError("read failed")
 
-    monkeypatch.setattr("fadebreaker.services.commands.excuse.load_window", fail_read)
+    with pytest.raises(ServiceUnavailableError, match="the next run retries it"):
+        harness.run_command(
+            "excuse",
+            order=[order.quote_id for order in orders],
+            store=InterceptingStore(harness.store, fail_read),
+        )
 
-    response = harness.run_command("excuse", order=[order.quote_id for order in orders])
-
-    assert ([change["filler"] for change in response["revoked"]], response["unmatched_order_ids"]) == (
-        ["acme"],
-        [],
-    )
+    assert harness.run_sweep(NOW + 60).revoked == ["acme"]
 
 
 def test_excuse_order_gives_no_warning_when_last_run_stored_no_history(harness):

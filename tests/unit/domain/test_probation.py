@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fadebreaker.backtest import synthetic
 from fadebreaker.backtest.replay import replay_history
@@ -88,11 +89,12 @@ class TestProbationScore:
         state = INITIAL_STATE
         for cutoff_time in cutoff_times:
             state = make_state(
-                probation=update_probation_score(state, window, start + cutoff_time * step, STRICT)
+                probation=update_probation_score(state, window, NOW, start + cutoff_time * step, STRICT)
             )
-        assert update_probation_score(state, window, NOW, STRICT) == update_probation_score(
-            INITIAL_STATE, window, NOW, STRICT
+        stepwise, direct = (
+            update_probation_score(before, window, NOW, NOW, STRICT) for before in (state, INITIAL_STATE)
         )
+        assert replace(stepwise, checkpoints=()) == replace(direct, checkpoints=())
 
     @given(hundredths=st.integers(200, 475))
     def test_count_fills_to_end_probation_is_exact(self, hundredths):

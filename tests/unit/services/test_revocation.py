@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import json
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
@@ -254,8 +255,7 @@ def test_block_on_thousands_of_fades_is_stored_compactly_and_revoked(harness):
         for index in range(5000)
     )
     harness.run_sweep()
-    (block,) = harness.store.get_record("acme").revocable_blocks
-    assert len(block.list_fades()) <= 150
+    assert len(json.encode(harness.store.get_record("acme").revocable_blocks)) < 200
 
     excuse_span(harness, NOW - DAY, NOW)
 

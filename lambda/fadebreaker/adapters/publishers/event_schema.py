@@ -76,6 +76,9 @@ class PublishedEvent(Struct, frozen=True, kw_only=True):
     revoked_blocks: Annotated[
         tuple[int, ...], Meta(description="The `at` of each block or extension that a revocation undoes.")
     ]
+    reinstated_blocks: Annotated[
+        tuple[int, ...], Meta(description="The same, for the revocations that a reinstatement cancels.")
+    ] = ()
 
 
 def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> PublishedEvent:
@@ -96,6 +99,7 @@ def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> 
         excuse=_find_changed_excuse(event),
         cause=event.cause,
         revoked_blocks=event.revoked_blocks,
+        reinstated_blocks=event.reinstated_blocks,
     )
 
 

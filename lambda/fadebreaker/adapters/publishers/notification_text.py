@@ -22,6 +22,7 @@ _WORDING: frozendict[str, tuple[str, str]] = frozendict(
         EventType.EXTEND: ("extension", "had its block extended"),
         EventType.WITHHELD: ("withheld block", "was not blocked, because of the fleet cap"),
         EventType.REVOKE: ("revocation", "had a block revoked"),
+        EventType.REINSTATE: ("reinstatement", "had a revoked block reinstated"),
         EventType.INCIDENT: ("incident", "An incident was detected"),
         EventType.INCIDENT_CLOSE: ("closed incident", "An incident ended"),
         EventType.POLICY_CHANGE: ("policy change", "The policy changed"),

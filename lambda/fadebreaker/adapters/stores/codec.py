@@ -10,7 +10,7 @@ from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.domain.decisions.revocation import RevocableBlocks
 from fadebreaker.domain.decisions.state import FillerState, ProbationState
 from fadebreaker.domain.events import DecisionDetails
-from fadebreaker.services.records import FillerRecord
+from fadebreaker.services.records import ExcuseUndo, FillerRecord
 
 _TIME_ATTRIBUTES = ("lastExaminedTimestamp", "blockUntilTimestamp", "fadeWindowStart")
 _NUMBER_ATTRIBUTES = (*_TIME_ATTRIBUTES, "consecutiveBlocks", "consecutiveCleanRuns")
@@ -37,7 +37,11 @@ class _Extension(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     addresses: tuple[str, ...] = ()
     quoted_addresses: tuple[str, ...] = ()
     inherited_ends: tuple[int, ...] = ()
-    revocable_blocks: RevocableBlocks = ()
+    tolerated_through: int = 0
+    # Release 0.2.0 reads `revocable_blocks` in another format.
+    revocable_blocks: RevocableBlocks = msgspec.field(default=(), name="recent_blocks")
+    former_ids: tuple[str, ...] = ()
+    undo: ExcuseUndo | None = None
 
 
 _DECODER = msgspec.json.Decoder(_Extension)
@@ -67,6 +71,7 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
             recovery_updated_at=extension.recovery_updated_at,
             evaluation_watermark=extension.evaluation_watermark,
             evaluated_order_count=extension.evaluated_order_count,
+            tolerated_through=extension.tolerated_through,
             exempt_until=extension.exempt_until,
             probation=extension.probation,
             manual_block=extension.manual_block,
@@ -78,6 +83,8 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
         quoted_addresses=extension.quoted_addresses,
         inherited_ends=extension.inherited_ends,
         revocable_blocks=extension.revocable_blocks,
+        former_ids=extension.former_ids,
+        undo=extension.undo,
         converted=tuple(name for name, time in times.items() if time != numbers.get(name, 0)),
         unreadable=tuple(unreadable),
         version_token=version_token,
@@ -94,6 +101,7 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         recovery_updated_at=state.recovery_updated_at,
         evaluation_watermark=state.evaluation_watermark,
         evaluated_order_count=state.evaluated_order_count,
+        tolerated_through=state.tolerated_through,
         exempt_until=state.exempt_until,
         probation=state.probation,
         manual_block=state.manual_block,
@@ -104,6 +112,8 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         quoted_addresses=record.quoted_addresses,
         inherited_ends=record.inherited_ends,
         revocable_blocks=record.revocable_blocks,
+        former_ids=record.former_ids,
+        undo=record.undo,
     )
     return {
         "lastExaminedTimestamp": state.last_evaluated_at,

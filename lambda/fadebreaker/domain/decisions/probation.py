@@ -4,19 +4,17 @@ The score is a running log-likelihood ratio between an unreliable and an honest 
 a fade is one point. It has an upper and a lower bound, so that it follows a change in behaviour.
 """
 
-from collections.abc import Container
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import HOUR
-from fadebreaker.domain.decisions.fade_references import FadeReference, create_reference
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.decisions.state import FillerState, ProbationState
-from fadebreaker.domain.orders.window import SlidingWindow
+from fadebreaker.domain.decisions.state import FillerState, ProbationCheckpoint, ProbationState
+from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
 # Sums are rounded, so that floating-point error never decides on which side of a limit a score lies.
 _DIGITS = 6
-_MAX_RECENT_FADE_COUNT = 64
 
 
 def get_probation_state(state: FillerState) -> ProbationState:
@@ -25,68 +23,65 @@ def get_probation_state(state: FillerState) -> ProbationState:
 
 
 def update_probation_score(
-    state: FillerState, window: SlidingWindow, cutoff_time: int, policy: Policy
+    state: FillerState, window: SlidingWindow, now: int, cutoff_time: int, policy: Policy
 ) -> ProbationState:
     """Add each order with a deadline up to `cutoff_time` to the score once, in deadline order."""
     probation = get_probation_state(state)
-    through, score_at_hour_start = probation.through, probation.score_at_hour_start
-    if not (orders := window.list_all_orders(through, cutoff_time)):
+    if not (orders := window.list_all_orders(probation.through, min(cutoff_time, now - 1))):
         return probation
-    outcomes = sorted((classified.deadline, classified.faded) for classified in orders)
-    score, added_points = _clamp_score(probation.score, policy), []
-    for deadline, faded in outcomes:
+    start = ProbationCheckpoint(probation.through, probation.score, probation.score_at_hour_start)
+    checkpoints = probation.checkpoints
+    if start.through < (expired_through := now - policy.window_seconds - 1):
+        checkpoints = (_advance_checkpoint(start, expired_through),)
+    elif not checkpoints or checkpoints[-1].through <= expired_through:
+        checkpoints = (*checkpoints[-1:], start)
+    end = _add_orders(start, orders, policy)
+    return ProbationState(end.score, probation.since, end.through, end.score_at_hour_start, checkpoints)
+
+
+def _add_orders(
+    start: ProbationCheckpoint, orders: Iterable[ClassifiedOrder], policy: Policy
+) -> ProbationCheckpoint:
+    through, score_at_hour_start = start.through, start.score_at_hour_start
+    score = _clamp_score(start.score, policy)
+    for deadline, faded in sorted((classified.deadline, classified.faded) for classified in orders):
         if deadline // HOUR != through // HOUR:
             score_at_hour_start = score
-        previous_score, through = score, deadline
+        through = deadline
         if faded:
             # The hourly limit keeps one outage from counting as a steady fade rate.
             score = min(score + 1, score_at_hour_start + policy.score_per_hour, policy.score_ceiling)
-            added_points.append(round(score - previous_score, _DIGITS))
         else:
             score = max(score - policy.score_per_clean, -policy.score_credit)
         score = round(score, _DIGITS)
-
-    recent_fades = probation.recent_fades
-    if added_points:
-        references = [create_reference(classified) for classified in orders if classified.faded]
-        oldest_deadline = through - policy.window_seconds
-        recent_fades = (
-            *(entry for entry in recent_fades if entry[0].deadline >= oldest_deadline),
-            *zip(references, added_points, strict=True),
-        )[-_MAX_RECENT_FADE_COUNT:]
-    return ProbationState(score, probation.since, through, score_at_hour_start, recent_fades)
+    return ProbationCheckpoint(through, score, score_at_hour_start)
 
 
-def subtract_fades(
-    probation: ProbationState, fades: Container[FadeReference], policy: Policy, *, before: int
+def _advance_checkpoint(checkpoint: ProbationCheckpoint, through: int) -> ProbationCheckpoint:
+    """Move it to `through` without adding an order."""
+    if through // HOUR == checkpoint.through // HOUR:
+        return replace(checkpoint, through=through)
+    return ProbationCheckpoint(through, checkpoint.score, checkpoint.score)
+
+
+def recompute_probation_score(
+    probation: ProbationState, start: ProbationCheckpoint, orders: Sequence[ClassifiedOrder], policy: Policy
 ) -> ProbationState:
-    """Subtract the points of those of `fades` with a deadline up to `before`.
+    """Add `orders` to `start` again, up to where `probation` has added them. No value rises."""
 
-    If another fade in the same clock hour remains, it takes the points that the hourly limit denied it.
-    """
-    removed_points: dict[int, float] = {}
-    remaining = []
-    for fade, points in probation.recent_fades:
-        if fade in fades and fade.deadline <= before:
-            removed_points[fade.deadline // HOUR] = removed_points.get(fade.deadline // HOUR, 0) + points
-        else:
-            remaining.append((fade, points))
-    if not removed_points:
-        return probation
-    for index, (fade, points) in enumerate(remaining):
-        if moved_points := min(removed_points.get(fade.deadline // HOUR, 0), 1 - points):
-            remaining[index] = (fade, round(points + moved_points, _DIGITS))
-            removed_points[fade.deadline // HOUR] -= moved_points
-    total_points = sum(removed_points.values())
-    earlier_points = total_points - removed_points.get(probation.through // HOUR, 0)
-    return replace(
-        probation,
-        score=_clamp_score(round(probation.score - total_points, _DIGITS), policy),
-        score_at_hour_start=_clamp_score(
-            round(probation.score_at_hour_start - earlier_points, _DIGITS), policy
-        ),
-        recent_fades=tuple(remaining),
+    def recompute_checkpoint(stored: ProbationCheckpoint) -> ProbationCheckpoint:
+        if stored.through <= start.through:
+            return stored
+        added = [order for order in orders if start.through < order.deadline <= stored.through]
+        result = _advance_checkpoint(_add_orders(start, added, policy), stored.through)
+        score_at_hour_start = min(result.score_at_hour_start, stored.score_at_hour_start)
+        return ProbationCheckpoint(stored.through, min(result.score, stored.score), score_at_hour_start)
+
+    end = recompute_checkpoint(
+        ProbationCheckpoint(probation.through, probation.score, probation.score_at_hour_start)
     )
+    checkpoints = tuple(map(recompute_checkpoint, probation.checkpoints))
+    return ProbationState(end.score, probation.since, end.through, end.score_at_hour_start, checkpoints)
 
 
 def is_on_probation(probation: ProbationState | None, policy: Policy) -> bool:

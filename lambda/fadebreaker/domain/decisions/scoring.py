@@ -61,11 +61,16 @@ def compute_scores(
     is_new_period = (
         now // interval_seconds > updated_at // interval_seconds and now - updated_at >= interval_seconds / 2
     )
-    probation = (
-        update_probation_score(state, window, min(cutoff_time, now - 1), policy) if policy.probation else None
-    )
+    probation = update_probation_score(state, window, now, cutoff_time, policy) if policy.probation else None
     has_probation = probation is not None and is_on_probation(probation, policy)
     fade_count, order_count = window.count_orders(window_start)
+    fade_start = max(window_start, state.tolerated_through)
+    if (
+        fade_start > window_start
+        and policy.exceeds_threshold(fade_count, order_count, has_probation)
+        and not window.count_orders(fade_start)[0]
+    ):
+        fade_count, order_count = 0, order_count - fade_count
 
     interval_start = state.in_flight_start
     in_flight_fade_count, in_flight_order_count = window.count_orders(
@@ -102,7 +107,7 @@ def compute_scores(
         new_fade_count=new_fade_count,
         new_completion_count=new_completion_count,
         consecutive_fade_count=(
-            _count_consecutive_fades(window, window_start, probation, cutoff_time) if policy.fade_run else 0
+            _count_consecutive_fades(window, fade_start, probation, cutoff_time) if policy.fade_run else 0
         ),
         is_on_probation=has_probation,
         probation_score=probation.score if probation else 0,

@@ -4,8 +4,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
-from fadebreaker.domain.decisions.fade_references import FadeReference
 from fadebreaker.domain.decisions.policy import Policy
+
+
+class ProbationCheckpoint(Struct, frozen=True, order=True, gc=False, array_like=True):
+    """An earlier value of the probation score. Stored by position."""
+
+    through: int
+    score: float
+    score_at_hour_start: float
 
 
 class ProbationState(Struct, frozen=True, gc=False, omit_defaults=True, rename=EXTERNAL_NAMES):
@@ -15,7 +22,7 @@ class ProbationState(Struct, frozen=True, gc=False, omit_defaults=True, rename=E
     since: int = 0  # orders with a deadline up to this are not part of it
     through: int = 0  # the deadline of the last order that was added
     score_at_hour_start: float = 0  # the score when that order's clock hour began
-    recent_fades: tuple[tuple[FadeReference, float], ...] = ()  # each with the points that it added
+    checkpoints: tuple[ProbationCheckpoint, ...] = ()  # the first precedes every order in the window
 
 
 class FillerState(Struct, frozen=True, kw_only=True, gc=False, rename=EXTERNAL_NAMES):
@@ -34,6 +41,8 @@ class FillerState(Struct, frozen=True, kw_only=True, gc=False, rename=EXTERNAL_N
     # How far the source was loaded at the last evaluation, and the order count of the fade rate then.
     evaluation_watermark: int = 0
     evaluated_order_count: int = 0
+    # The fades that a revocation returned to the window, up to this deadline, block only with a later one.
+    tolerated_through: int = 0
     exempt_until: int = 0
     probation: ProbationState | None = None
     manual_block: tuple[int, int] | None = None  # the start and end of the latest one
@@ -44,7 +53,7 @@ class FillerState(Struct, frozen=True, kw_only=True, gc=False, rename=EXTERNAL_N
     @property
     def in_flight_start(self) -> int:
         """The in-flight rate counts orders with a later deadline."""
-        return max(self.block_started_at, self.in_flight_watermark)
+        return max(self.block_started_at, self.in_flight_watermark, self.tolerated_through)
 
     @property
     def is_window_reset(self) -> bool:

@@ -13,6 +13,9 @@ def merge_states(state: FillerState, other: FillerState, now: int) -> FillerStat
     blocked_until = max(state.blocked_until, other.blocked_until)
     probations = [probation for probation in (state.probation, other.probation) if probation]
     probation = max(probations, key=lambda probation: probation.score, default=None)
+    if probation and len(probations) > 1:  # it now passes orders that it never added
+        through = max(counted.through for counted in probations)
+        probation = replace(probation, through=through, checkpoints=())
     manual_blocks = [span for span in (state.manual_block, other.manual_block) if span]
     escalated = max(state, other, key=lambda candidate: (candidate.level, -candidate.clean_runs))
     return replace(
@@ -24,7 +27,8 @@ def merge_states(state: FillerState, other: FillerState, now: int) -> FillerStat
         block_started_at=max(state.block_started_at, other.block_started_at),
         evaluated_order_count=state.evaluated_order_count if state.window_start >= other.window_start else 0,
         exempt_until=0 if blocked_until > now else max(state.exempt_until, other.exempt_until),
-        probation=probation and replace(probation, through=max(counted.through for counted in probations)),
+        tolerated_through=max(state.tolerated_through, other.tolerated_through),
+        probation=probation,
         manual_block=max(manual_blocks, key=lambda span: span[1], default=None),
     )
 

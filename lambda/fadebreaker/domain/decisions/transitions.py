@@ -122,7 +122,13 @@ def decide_transition(
 def _escalate_block(state: FillerState, end: int, policy: Policy) -> FillerState:
     level = min(state.level + 1, policy.max_level)
     return replace(
-        state, blocked_until=end, window_start=end, level=level, clean_runs=0, evaluated_order_count=0
+        state,
+        blocked_until=end,
+        window_start=end,
+        level=level,
+        clean_runs=0,
+        evaluated_order_count=0,
+        tolerated_through=0,
     )
 
 

@@ -88,5 +88,9 @@ def _render_excuse_withdrawn(response: ExcuseWithdrawnResponse) -> ExcuseWithdra
             f"{'Would withdraw' if response.is_preview else 'Withdrew'} excuse {response.withdrawn}",
             "",
         )
-    line = f"{action}. Its fades then count again from the next run{effect}."
-    return set_message(response, [line], is_preview=response.is_preview)
+    lines = [f"{action}. Its fades then count again{effect}."]
+    for change in response.reinstated:
+        effects = describe_state_change(change.before, change.after, response.now)
+        verb = "Would reinstate" if response.is_preview else "Reinstated"
+        lines.append(f"{verb} a block of {change.filler}: {effects or 'its scoring window is restored'}.")
+    return set_message(response, lines, is_preview=response.is_preview)

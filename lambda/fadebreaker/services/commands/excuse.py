@@ -1,7 +1,6 @@
 """`excuse`: add, list and withdraw excuses, and dismiss detected incidents."""
 
 import re
-from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -12,11 +11,10 @@ from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.common.redaction import format_display_names
+from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.decisions.revocation import list_referenced_fades
 from fadebreaker.domain.events import AuditEvent, EventType
-from fadebreaker.domain.orders.order import compute_checksum
 from fadebreaker.services.commands.arguments import (
     ChainId,
     FillerName,
@@ -26,13 +24,12 @@ from fadebreaker.services.commands.arguments import (
     read_time,
 )
 from fadebreaker.services.commands.base import PreviewableRequest, Response
+from fadebreaker.services.commands.excuse_effects import ExcuseEffects, apply_excuse_change
 from fadebreaker.services.commands.filler_lookup import find_filler
 from fadebreaker.services.commands.mutations import get_actor, update_controls
 from fadebreaker.services.commands.summaries import ExcuseSummary, StateSummary
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.history.counts import iterate_scored_entries
-from fadebreaker.services.history.reading import load_window, read_fleet_record
-from fadebreaker.services.revocation import revoke_excused_blocks
+from fadebreaker.services.records import FillerRecord
 
 MAX_EXCUSE_COUNT = 50
 # The controls are one DynamoDB item, limited to 400 kB, and an event stores them twice.
@@ -86,12 +83,8 @@ class ExcuseAddedResponse(ExcuseListResponse, frozen=True, kw_only=True):
 
 class ExcuseWithdrawnResponse(ExcuseListResponse, frozen=True, kw_only=True):
     withdrawn: int
+    reinstated: list[RevocationChange]
     is_preview: bool
-
-
-class _FadeMatches(msgspec.Struct, frozen=True):
-    fillers: set[str]  # those with a fade that the excuse covers
-    unmatched_ids: set[str]
 
 
 def manage_excuses(
@@ -156,32 +149,53 @@ def _parse_span_excuse(request: ExcuseRequest, context: AppContext, now: int) ->
     return Excuse(id=0, start=start, end=end, chain_id=request.chain_id, filler=filler)
 
 
-def _match_fades(context: AppContext, excuse: Excuse) -> _FadeMatches | None:
-    """Match `excuse` against the fades in the last run's window and in the fillers' records.
+def _apply_change(
+    request: ExcuseRequest, context: AppContext, controls: FleetControls, excuse: Excuse, now: int
+) -> ExcuseEffects:
+    try:
+        return apply_excuse_change(
+            context, controls, excuse, now, write=request.changes_state, by=get_actor(context, request)
+        )
+    except ServiceUnavailableError as error:
+        if request.is_preview:
+            raise
+        verb, step = ("stored", "revocation") if request.withdraw is None else ("withdrawn", "reinstatement")
+        raise ServiceUnavailableError(
+            f"excuse {excuse.id} was {verb}, but {step} failed; the next run retries it: {error}"
+        ) from error
 
-    Return None if those fades are unknown, or if the span starts before that window.
-    """
-    store, matches = context.store, _FadeMatches(set(), set(excuse.order_ids))
-    fleet_record = read_fleet_record(context)
-    if last_run := fleet_record.last_run:
-        window_start = last_run.at - last_run.policy.window_seconds
-        history = load_window(context, fleet_record, window_start, last_run.at)
-        if history.index_body is None or (not excuse.order_ids and excuse.start < window_start):
-            return None
-        for entry, is_fade in iterate_scored_entries(history.entries.values(), last_run.policy):
-            if is_fade and excuse.covers_order(entry.order, entry.filler):
-                matches.fillers.add(entry.filler)
-                matches.unmatched_ids.difference_update([entry.order.quote_id, entry.order.order_hash])
-    elif not excuse.order_ids:
-        return None
-    # A block's fades can be older than the window or, in live mode, newer than the last run.
-    ids_by_checksum = {compute_checksum(order_id): order_id for order_id in matches.unmatched_ids}
-    for filler, record in store.list_records().items() if ids_by_checksum else ():
-        for fade in list_referenced_fades(record.state, record.revocable_blocks):
-            for checksum in ids_by_checksum.keys() & {fade.quote_id_checksum, fade.order_hash_checksum}:
-                matches.fillers.add(filler)
-                matches.unmatched_ids.discard(ids_by_checksum[checksum])
-    return matches
+
+def _list_changes(effects: ExcuseEffects, event_type: EventType) -> list[RevocationChange]:
+    """Return the net change of each filler that has an event of `event_type`."""
+    names = format_display_names(effects.records)
+    states_after = {event.filler: event.after for event in effects.events}
+    return [
+        RevocationChange(
+            filler=names[event.filler],
+            before=StateSummary.from_state(event.before),
+            after=StateSummary.from_state(after),
+        )
+        for event in effects.events
+        if event.event == event_type
+        and event.filler
+        and event.before
+        and (after := states_after[event.filler])
+    ]
+
+
+def _has_irrevocable_block(record: FillerRecord, excuse: Excuse, now: int) -> bool:
+    """Whether such a block is in force, or lies within a day of `excuse` and still raises the level."""
+    state, blocks = record.state, record.revocable_blocks
+    if state.is_blocked(now):
+        return not state.has_manual_end and all(
+            block.blocked_until != state.blocked_until for block in blocks
+        )
+    return (
+        state.level > 0
+        and not (blocks or state.is_window_reset)
+        and state.window_start >= (excuse.start - DAY if excuse.order_ids else excuse.start)
+        and state.block_started_at <= excuse.end + DAY
+    )
 
 
 def _add_excuse(request: ExcuseRequest, context: AppContext, policy: Policy) -> ExcuseAddedResponse:
@@ -206,50 +220,29 @@ def _add_excuse(request: ExcuseRequest, context: AppContext, policy: Policy) -> 
         return replace(controls, excuses=excuses)
 
     controls, now = update_controls(context, request, EventType.EXCUSE, append_excuse)
-    # The revocation deletes the references to a revoked block's fades, and must not depend on this lookup.
-    matches = None
-    with suppress(ServiceUnavailableError):
-        matches = _match_fades(context, excuse)
-    try:
-        result = revoke_excused_blocks(
-            context, controls, now, write=request.changes_state, by=get_actor(context, request)
-        )
-    except ServiceUnavailableError as error:
-        if request.is_preview:
-            raise
-        raise ServiceUnavailableError(
-            f"excuse {controls.version} was stored, but revocation failed; the next run retries it: {error}"
-        ) from error
-    still_blocked, without_evidence = result.still_blocked, result.without_evidence
-    owners = matches.fillers if matches else set()
-    if matches or excuse.order_ids:
-        without_evidence = [filler for filler in without_evidence if filler in owners]
-    if excuse.order_ids:
-        still_blocked = [filler for filler in still_blocked if filler in owners]
-    names = format_display_names(
-        [
-            *result.still_blocked,
-            *result.without_evidence,
-            *(event.filler for event in result.events if event.filler),
-        ]
-    )
+    effects = _apply_change(request, context, controls, controls.excuses[-1], now)
+    owners = {fade.filler for fade in effects.fades}
+    # Without the orders of the whole span, any filler may own a fade.
+    are_owners_known = excuse.order_ids or (effects.has_history and excuse.start >= effects.readable_from)
+    names, still_blocked, without_evidence = format_display_names(effects.records), [], []
+    for filler, record in sorted(effects.records.items()):
+        if excuse.filler not in (None, filler) or (excuse.order_ids and filler not in owners):
+            continue
+        if _has_irrevocable_block(record, excuse, now):
+            if filler in owners or not are_owners_known:
+                without_evidence.append(names[filler])
+        elif record.state.is_blocked(now):
+            still_blocked.append(names[filler])
+    matched_ids = {name for fade in effects.fades for name in (fade.order.quote_id, fade.order.order_hash)}
     return ExcuseAddedResponse(
         now=now,
         id=controls.version,
         excuses=_summarize_excuses(controls, policy),
         incidents=list(controls.incidents),
-        revoked=[
-            RevocationChange(
-                filler=names[event.filler],
-                before=StateSummary.from_state(event.before),
-                after=StateSummary.from_state(event.after),
-            )
-            for event in result.events
-            if event.filler and event.before and event.after
-        ],
-        still_blocked=[names[filler] for filler in still_blocked],
-        without_evidence=[names[filler] for filler in without_evidence],
-        unmatched_order_ids=sorted(matches.unmatched_ids) if matches else [],
+        revoked=_list_changes(effects, EventType.REVOKE),
+        still_blocked=still_blocked,
+        without_evidence=without_evidence,
+        unmatched_order_ids=sorted(excuse.order_ids - matched_ids) if effects.has_history else [],
         is_preview=request.is_preview,
     )
 
@@ -257,7 +250,11 @@ def _add_excuse(request: ExcuseRequest, context: AppContext, policy: Policy) -> 
 def _withdraw_excuse(
     request: ExcuseRequest, excuse_id: int, context: AppContext, policy: Policy
 ) -> ExcuseWithdrawnResponse:
+    withdrawn: list[Excuse] = []  # a transfer copies an excuse with its id
+
     def remove_excuse(controls: FleetControls, _: AuditEvent) -> FleetControls:
+        excuses = [*controls.excuses, *(incident.to_excuse() for incident in controls.incidents)]
+        withdrawn[:] = [excuse for excuse in excuses if excuse.id == excuse_id]
         new_controls = replace(
             controls,
             excuses=tuple(excuse for excuse in controls.excuses if excuse.id != excuse_id),
@@ -271,9 +268,11 @@ def _withdraw_excuse(
         return new_controls
 
     controls, now = update_controls(context, request, EventType.EXCUSE_WITHDRAW, remove_excuse)
+    effects = _apply_change(request, context, controls, withdrawn[-1], now)
     return ExcuseWithdrawnResponse(
         now=now,
         withdrawn=excuse_id,
+        reinstated=_list_changes(effects, EventType.REINSTATE),
         excuses=_summarize_excuses(controls, policy),
         incidents=list(controls.incidents),
         is_preview=request.is_preview,

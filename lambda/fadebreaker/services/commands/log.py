@@ -19,6 +19,7 @@ from fadebreaker.domain.events import (
     AuditEvent,
     EventType,
     RevocationCause,
+    drop_cancelled_revocations,
 )
 from fadebreaker.services.commands.arguments import (
     MAX_LOG_LIMIT,
@@ -133,7 +134,9 @@ def _read_block_histories(
     oldest_times = {
         event.filler: event.at for event in events if event.details and event.event in _EVENTS_WITH_EVIDENCE
     }
-    query = partial(store.list_events, event_types=(*_EVENTS_WITH_EVIDENCE, EventType.REVOKE))
+    query = partial(
+        store.list_events, event_types=(*_EVENTS_WITH_EVIDENCE, EventType.REVOKE, EventType.REINSTATE)
+    )
     reads = {
         filler: [
             context.start_read(partial(query, filler_id, since=at))
@@ -141,7 +144,10 @@ def _read_block_histories(
         ]
         for filler, at in oldest_times.items()
     }
-    return {filler: [*read() for read in filler_reads] for filler, filler_reads in reads.items()}
+    return {
+        filler: [*drop_cancelled_revocations(read()) for read in filler_reads]
+        for filler, filler_reads in reads.items()
+    }
 
 
 def _build_entry(event: AuditEvent, name: str | None, history: Sequence[AuditEvent]) -> LogEntry:

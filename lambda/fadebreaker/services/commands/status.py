@@ -10,7 +10,7 @@ from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.controls import Incident, Stop
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause
+from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause, drop_cancelled_revocations
 from fadebreaker.domain.health import Health
 from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.services.commands.base import Request, Response
@@ -27,6 +27,8 @@ from fadebreaker.services.sweep.report import (
     list_invalid_records,
 )
 lazy from fadebreaker.services.preview import preview_decisions
+
+_REVOCATION_EVENT_TYPES = (EventType.REVOKE, EventType.REINSTATE)
 
 
 class StatusRequest(Request, frozen=True, kw_only=True):
@@ -63,7 +65,9 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
     view, now = FleetView(context), context.clock()
     until = MAX_TIMESTAMP if context.settings.uses_wall_clock else now
     get_revocations = context.start_read(
-        partial(context.store.list_events, None, since=now - DAY, until=until, event_types=[EventType.REVOKE])
+        partial(
+            context.store.list_events, None, since=now - DAY, until=until, event_types=_REVOCATION_EVENT_TYPES
+        )
     )
     fleet_record, records, policy = view.fleet_record, view.records, view.policy
     if not context.settings.uses_wall_clock:
@@ -103,7 +107,7 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
             for incident in controls.list_applied_incidents(policy, window_start)
             if incident.detected_at <= until
         ],
-        revocations=_summarize_revocations(get_revocations()),
+        revocations=_summarize_revocations(drop_cancelled_revocations(get_revocations())),
         warnings=list_invalid_records(records, now),
         shadow=_compare_with_shadow(context, fleet_record, records, now),
     )

@@ -21,6 +21,7 @@ from fadebreaker.services.sweep.last_run import FinishedRun
 from fadebreaker.services.sweep.load import LoadedOrders
 from fadebreaker.services.sweep.plan import FillerDecision, FleetInput
 from fadebreaker.services.sweep.report import RunStatus, ShadowReport, compare_with_shadow
+from fadebreaker.services.sweep.revise import add_revision_input
 from fadebreaker.services.sweep.run import CompareDeciders
 from fadebreaker.services.sweep.start import Run
 lazy from fadebreaker.services.comparison.diagnosis import EnforcedDecision, Substitution, diagnose_fillers
@@ -38,6 +39,18 @@ def drop_prevented_orders(loaded_orders: LoadedOrders, records: Mapping[str, Fil
         if not is_blocked_at(spans.get(resolve_filler(order, directory) or "", ()), order.posted_at)
     ]
     return replace(loaded_orders, rows=rows)
+
+
+def _drop_prevented_entries(fleet_input: FleetInput, records: Mapping[str, FillerRecord]) -> FleetInput:
+    entries = {
+        filler: [
+            entry
+            for entry in entries
+            if not is_blocked_at(records[filler].past_blocks, entry.order.posted_at)
+        ]
+        for filler, entries in fleet_input.revision_input.entries.items()
+    }
+    return replace(fleet_input, revision_input=replace(fleet_input.revision_input, entries=entries))
 
 
 def prepare_shadow_comparison(run: Run) -> CompareDeciders:
@@ -62,6 +75,8 @@ def _run_shadow_policy(run: Run, finished: FinishedRun) -> ShadowReport | None:
         records = _load_records(context.store, enforced_store, enforced, started_at)
         fleet_windows = drop_prevented_orders(loaded_orders, records).build_windows(controls, now, policy)
         fleet_input = FleetInput(fleet_windows=fleet_windows, controls=controls, now=now, policy=policy)
+        fleet_input = add_revision_input(run, finished.classified, fleet_input, records)
+        fleet_input = _drop_prevented_entries(fleet_input, records)
         write = status is RunStatus.STORED
         result = commit_decisions(context, fleet_input, fleet_record, records, write=write)
         if write:

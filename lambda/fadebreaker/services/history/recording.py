@@ -52,11 +52,11 @@ class Observation(Struct, frozen=True, kw_only=True):
     checkpoint: SourceCheckpoint | None
 
 
-def record_orders(context: AppContext, history: OrderHistory, observation: Observation) -> None:
-    """`history` must hold the bucket of every order that is within the retention period."""
+def record_orders(context: AppContext, history: OrderHistory, observation: Observation) -> list[HistoryEntry]:
+    """Return the changed entries. `history` must hold the bucket of every order that is to be kept."""
     learned_orders: list[Order] | None = None
 
-    def append_changes() -> None:
+    def append_changes() -> list[HistoryEntry]:
         nonlocal history, observation, learned_orders
         if learned_orders is not None:  # another run has appended, so merge with its orders
             history = load_history(context, read_fleet_record(context), history.buckets)
@@ -65,11 +65,14 @@ def record_orders(context: AppContext, history: OrderHistory, observation: Obser
             )
             observation = replace(observation, orders=orders)
         segments = _build_segments(context, history, observation)
-        learned_orders = [entry.order for segment in segments.values() for entry in segment.entries]
+        entries = [entry for segment in segments.values() for entry in segment.entries]
+        learned_orders = [entry.order for entry in entries]
         _append_segments(context, history, observation, segments)
+        return entries
 
-    retry_on_conflict(append_changes)
+    changed_entries = retry_on_conflict(append_changes)
     compact_buckets(context, history.buckets.values(), observation.now)
+    return changed_entries
 
 
 def _build_segments(

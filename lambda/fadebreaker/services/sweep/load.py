@@ -9,7 +9,7 @@ from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.aggregation import FleetWindows, build_windows
 from fadebreaker.domain.orders.classification import Coverage
-from fadebreaker.domain.orders.history import merge_rows
+from fadebreaker.domain.orders.history import HistoryEntries, find_changed_entries, get_order_key, merge_rows
 from fadebreaker.domain.orders.messages import merge_messages
 from fadebreaker.domain.orders.order import Order, deduplicate_orders
 from fadebreaker.domain.orders.status_requests import (
@@ -29,6 +29,7 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
     rows: Sequence[Order]
     coverage: Coverage
     directory: Mapping[str, str]
+    new_entries: HistoryEntries = {}  # changed or learned since the last run that finished
     invalid: int = 0
     problems: Sequence[str] = ()
     unanswered_count: int = 0
@@ -87,12 +88,12 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
         checkpoint=batch.checkpoint,
     )
     # Before any decision, so that the history has the orders of every block.
-    if context.settings.keeps_history and not run.is_preview:
-        record_orders(context, history, observation)
+    new_entries = _record_orders(run, history, observation) if context.settings.keeps_history else {}
     return LoadedOrders(
         rows=[row for row in rows if row.deadline >= since],
         coverage=coverage,
         directory=observation.directory,
+        new_entries=new_entries,
         invalid=batch.invalid,
         problems=batch.problems,
         unanswered_count=len(unanswered_orders),
@@ -101,6 +102,25 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
         unreadable_bucket_count=len(history.unreadable_spans),
         lacks_orders=_lacks_orders(run, history, observation.covered_spans),
     )
+
+
+def _record_orders(run: Run, history: OrderHistory, observation: Observation) -> HistoryEntries:
+    """Return the entries that this run changes, and those that an interrupted run has learned."""
+    if run.is_preview:
+        changed_entries = find_changed_entries(
+            history.entries,
+            observation.orders,
+            coverage=observation.coverage,
+            directory=observation.directory,
+            now=run.now,
+            policy=run.context.policy,
+        )
+    else:
+        changed_entries = record_orders(run.context, history, observation)
+    last_run = run.fleet_record.last_run
+    since = min(last_run.at + 1, run.now) if last_run else run.now
+    learned_entries = {key: entry for key, entry in history.entries.items() if entry.known_at >= since}
+    return learned_entries | {get_order_key(entry.order): entry for entry in changed_entries}
 
 
 def _read_history_and_source(run: Run, since: int) -> tuple[OrderHistory, OrderBatch]:

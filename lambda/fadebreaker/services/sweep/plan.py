@@ -14,13 +14,13 @@ from fadebreaker.domain.decisions.revocation import prune_blocks, record_block
 from fadebreaker.domain.decisions.scoring import compute_watchlist_stats
 from fadebreaker.domain.decisions.state import FillerState, normalize_state
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action, Decision, Reason, list_counted_fades
-from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, DecisionDetails, EventType
+from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, AuditEvent, DecisionDetails, EventType
 from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.audit_text import describe_decision
 from fadebreaker.services.records import ADDRESS_SUFFIX_LENGTH, FillerRecord, RecordUpdate
-from fadebreaker.services.revocation import revoke_record
+from fadebreaker.services.revocation import RevisionInput, join_updates, revise_in_sweep
 
 MAX_EVIDENCE = 50
 _MAX_QUOTED_ADDRESS_COUNT = 32  # every run writes them, and the adopted table has little write capacity
@@ -35,6 +35,7 @@ class FleetInput(Struct, frozen=True, kw_only=True):
     now: int
     policy: Policy
     addresses: Mapping[str, tuple[str, ...]] = {}  # address suffixes, for a filler's first record
+    revision_input: RevisionInput = RevisionInput()
 
 
 class FillerDecision(Struct, frozen=True):
@@ -70,16 +71,11 @@ def plan_run(
     """`committed` names the fillers that this run has already stored."""
     fleet_windows, controls = fleet_input.fleet_windows, fleet_input.controls
     windows, now, policy = fleet_windows.windows, fleet_input.now, fleet_input.policy
-    excuses = controls.list_excuses(policy)
     revocations = {
         filler: update
         for filler, record in records.items()
         if filler not in committed
-        and (
-            update := revoke_record(
-                filler, record, controls, excuses, now, policy, fleet_windows=fleet_windows
-            )
-        )
+        and (update := revise_in_sweep(filler, record, fleet_input.revision_input, controls, now, policy))
     }
     records = {
         **{
@@ -87,9 +83,9 @@ def plan_run(
             for filler in windows.keys() - records.keys()
         },
         **{
-            filler: each
-            for filler, each in records.items()
-            if filler in windows or each.state.is_blocked(now)
+            filler: record
+            for filler, record in records.items()
+            if filler in windows or record.state.is_blocked(now)
         },
         **{filler: update.record for filler, update in revocations.items()},
     }
@@ -111,7 +107,9 @@ def plan_run(
         key=lambda item: (item[1].action not in ESCALATIONS, -get_max_fade_rate(item[1]), item[0]),
     )
     decisions = [
-        build_filler_decision(filler, decision, records[filler], windows[filler], now, policy, by=SWEEP_ACTOR)
+        build_filler_decision(
+            filler, decision, records[filler], windows[filler], now, policy, fleet_windows=fleet_windows
+        )
         for filler, decision in ranked
     ]
     decisions += [
@@ -119,7 +117,9 @@ def plan_run(
         for filler in states.keys() - windows.keys() - set(committed)
     ]
     if revocations:
-        decisions = [_prepend_revocation(each, revocations.get(each.filler)) for each in decisions]
+        decisions = [
+            _prepend_revocation(decision, revocations.get(decision.filler)) for decision in decisions
+        ]
     return RunPlan(decisions, fleet_decision.block_quota, fleet_decision.filler_count)
 
 
@@ -127,11 +127,7 @@ def _prepend_revocation(decision: FillerDecision, revocation: RecordUpdate | Non
     """Combine a revocation and the decision that followed it into one update."""
     if revocation is None:
         return decision
-    update = revocation
-    if decision.update:
-        update = replace(
-            revocation, record=decision.update.record, events=revocation.events + decision.update.events
-        )
+    update = join_updates(revocation, decision.update)
     if not revocation.events:
         return replace(decision, update=update)
     note = decision.note or revocation.record.note
@@ -146,18 +142,11 @@ def build_filler_decision(
     now: int,
     policy: Policy,
     *,
-    by: str,
+    fleet_windows: FleetWindows | None = None,
 ) -> FillerDecision:
+    """`fleet_windows` are those of the sweep. Without them, the decision is the live handler's."""
     before, state, action = decision.before, decision.state, decision.action
-    details = DecisionDetails(
-        at=now,
-        action=action,
-        reason=decision.reason,
-        scores=decision.scores,
-        watchlist_stats=compute_watchlist_stats(window, now, policy),
-        block_duration_seconds=max(0, state.blocked_until - max(now, before.blocked_until)),
-        chains=_count_orders_by_chain(window, decision, record.details),
-    )
+    details = build_details(decision, window, record.details, now, policy)
     if decision.reason is Reason.SUPERSEDED:
         return FillerDecision(filler, before, state, details, record.note)
 
@@ -168,7 +157,7 @@ def build_filler_decision(
             AuditEvent(
                 at=now,
                 event=action,
-                by=by,
+                by=SWEEP_ACTOR if fleet_windows else LIVE_ACTOR,
                 reason=describe_decision(details, state, policy),
                 filler=filler,
                 before=before,
@@ -184,7 +173,15 @@ def build_filler_decision(
     note = "" if not state.is_blocked(now) else events[-1].reason if events else record.note
     if action in ESCALATIONS:
         spans = add_span(spans, now, state.blocked_until)
-        revocable_blocks = record_block(record.revocable_blocks, decision, window, now, policy)
+        revocable_blocks = record_block(
+            record.revocable_blocks,
+            decision,
+            window,
+            now=now,
+            loaded_through=fleet_windows.coverage.loaded_through if fleet_windows else None,
+            overdue=fleet_windows.overdue.get(filler) if fleet_windows else None,
+            policy=policy,
+        )
     else:
         revocable_blocks = prune_blocks(record.revocable_blocks, now, policy)
     updated_record = FillerRecord(
@@ -196,9 +193,24 @@ def build_filler_decision(
         addresses=record.addresses,
         quoted_addresses=_update_quoted_addresses(record.quoted_addresses, window),
         inherited_ends=record.inherited_ends,
+        former_ids=record.former_ids if revocable_blocks or state.probation else (),
     )
     update = RecordUpdate(filler, record, updated_record, tuple(events))
     return FillerDecision(filler, before, state, details, note, update)
+
+
+def build_details(
+    decision: Decision, window: SlidingWindow, previous: DecisionDetails | None, now: int, policy: Policy
+) -> DecisionDetails:
+    return DecisionDetails(
+        at=now,
+        action=decision.action,
+        reason=decision.reason,
+        scores=decision.scores,
+        watchlist_stats=compute_watchlist_stats(window, now, policy),
+        block_duration_seconds=max(0, decision.state.blocked_until - max(now, decision.before.blocked_until)),
+        chains=_count_orders_by_chain(window, decision, previous),
+    )
 
 
 def _update_quoted_addresses(stored: tuple[str, ...], window: SlidingWindow) -> tuple[str, ...]:
@@ -216,13 +228,15 @@ def _count_orders_by_chain(
     before = decision.before
     is_in_flight = decision.reason is Reason.IN_FLIGHT_RATE
     start = before.in_flight_start if is_in_flight else before.window_start
-    orders = [each for each in window if each.deadline > start]
+    orders = [counted for counted in window if counted.deadline > start]
     if is_in_flight:
-        orders = sorted(orders, key=lambda each: each.deadline)[: decision.scores.in_flight_order_count]
+        orders = sorted(orders, key=lambda counted: counted.deadline)[: decision.scores.in_flight_order_count]
     elif decision.reason is Reason.STILL_BLOCKED and previous and not orders:
         return previous.chains
-    order_counts = Counter([each.order.chain_id or 0 for each in orders])
-    fade_counts = Counter([each.order.chain_id or 0 for each in orders if each.faded])
+    elif not decision.scores.fade_count:  # any fade in the window is tolerated
+        orders = [counted for counted in orders if not counted.faded]
+    order_counts = Counter([counted.order.chain_id or 0 for counted in orders])
+    fade_counts = Counter([counted.order.chain_id or 0 for counted in orders if counted.faded])
     return tuple((chain_id, fade_counts[chain_id], count) for chain_id, count in sorted(order_counts.items()))
 
 

@@ -14,6 +14,7 @@ from fadebreaker.services.sweep.load import LoadedOrders, load_orders
 from fadebreaker.services.sweep.plan import RunPlan, plan_run
 from fadebreaker.services.sweep.reconcile import ReconciledFleet, reconcile_fleet
 from fadebreaker.services.sweep.report import RunReport, ShadowReport
+from fadebreaker.services.sweep.revise import add_revision_input
 from fadebreaker.services.sweep.start import Run, start_run
 from fadebreaker.services.sweep.summary import build_run_report, build_skipped_report
 from fadebreaker.services.sweep.verify import requires_complete_read
@@ -63,4 +64,5 @@ def _decide_fleet(
     run: Run, stages: SweepStages, loaded_orders: LoadedOrders, fleet: ReconciledFleet
 ) -> tuple[ClassifiedOrders, RunPlan]:
     classified = apply_incidents(run, stages.classify_orders(run, loaded_orders, fleet))
-    return classified, plan_run(classified.fleet_input, fleet.records)
+    fleet_input = add_revision_input(run, classified, classified.fleet_input, fleet.records)
+    return replace(classified, fleet_input=fleet_input), plan_run(fleet_input, fleet.records)

@@ -23,6 +23,7 @@ from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.records import ADDRESS_SUFFIX_LENGTH, FillerRecord, RecordUpdate
 
 _MAX_INHERITED_COUNT = 16
+_MAX_FORMER_ID_COUNT = 3
 
 type AddressSuffixes = Mapping[str, tuple[str, ...]]
 
@@ -78,7 +79,10 @@ class TransferPlanner:
             old_reason = f"its addresses and state moved to {names[new_id]}"
             state = merge_states(old_state, self._get_state(new_id), self._now)
             is_old_later = get_block_end(old_state) >= get_block_end(new_record.state)
-            new_record = replace(old_record if is_old_later else new_record, state=state)
+            former_ids = self._list_former_ids(old_id)
+            new_record = replace(
+                old_record if is_old_later else new_record, state=state, former_ids=former_ids
+            )
             old_record = FillerRecord(note=old_reason)
             self._excuses = [
                 replace(excuse, filler=new_id) if excuse.filler == old_id else excuse
@@ -164,7 +168,10 @@ class TransferPlanner:
             record = replace(record, past_blocks=add_span(record.past_blocks, min(now, end), end))
         if not own_state.window_start:  # otherwise a revocation would restore a window that was scored
             record = replace(record, revocable_blocks=self._records[source].revocable_blocks)
-        return replace(record, state=state)
+        return replace(record, state=state, former_ids=self._list_former_ids(source))
+
+    def _list_former_ids(self, source: str) -> tuple[str, ...]:
+        return (*self._records[source].former_ids, source)[-_MAX_FORMER_ID_COUNT:]
 
     def _copy_excuses(self, source: str, filler: str) -> None:
         """A copy keeps the id, so that one withdrawal removes both."""
