@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.events import EventType
+from fadebreaker.domain.events import EventType, drop_cancelled_revocations
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.commands.summaries import FadedOrder
 from fadebreaker.services.context import AppContext
@@ -52,7 +52,9 @@ class _ReportReader:
         self.policy = context.get_policy(fleet_record)
         # An earlier block may reach into the period, and a later event may revoke one or excuse a fade.
         log_start = max(since - self.policy.longest_block_seconds, self._oldest_time)
-        events = context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)[::-1]
+        events = drop_cancelled_revocations(
+            context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)
+        )[::-1]
         self._current_ids = map_transferred_ids(events)
         self.controls = restore_controls(fleet_record.controls, events, self._current_ids)
         self.filler = filler and self._current_ids.get(filler, filler)
