@@ -9,6 +9,7 @@ from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
 from fadebreaker.handler import invocation
 from fadebreaker.services.commands.registry import execute_command, parse_request
+from tests.support.dry_run import open_dry_run_harness
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 
 
@@ -40,7 +41,7 @@ def test_report_has_totals_per_filler_chain_and_day(harness_per_store):
     acme, bolt = get_report(harness)["fillers"]
 
     assert (acme["filler"], acme["orders"], acme["fades"], acme["fade_rate"]) == ("acme", 8, 1, 0.125)
-    assert [(each["chain_id"], each["orders"], each["fades"]) for each in acme["chains"]] == [
+    assert [(chain["chain_id"], chain["orders"], chain["fades"]) for chain in acme["chains"]] == [
         (1, 4, 1),
         (8453, 4, 0),
     ]
@@ -49,9 +50,9 @@ def test_report_has_totals_per_filler_chain_and_day(harness_per_store):
         ("2026-08-04", 4, 0),
     ]
     assert (bolt["orders"], bolt["blocks"], bolt["blocked_seconds"]) == (2, 0, 0)
-    assert [(each["filler"], each["orders"]) for each in get_report(harness, chain=8453)["fillers"]] == [
-        ("acme", 4)
-    ]
+    assert [
+        (filler["filler"], filler["orders"]) for filler in get_report(harness, chain=8453)["fillers"]
+    ] == [("acme", 4)]
     assert get_report(harness, filler="bolt")["totals"]["orders"] == 2
     assert get_report(harness, until="2026-08-03")["totals"]["orders"] == 6
 
@@ -225,7 +226,7 @@ def test_lambda_response_omits_fillers_beyond_size_limit(harness, monkeypatch):
 
     report = invocation.handle_invocation({"command": "report"}, Breaker(harness.create_context()), "caller")
 
-    assert ([each["filler"] for each in report["fillers"]], report["fillers_omitted"]) == (["acme"], 2)
+    assert ([filler["filler"] for filler in report["fillers"]], report["fillers_omitted"]) == (["acme"], 2)
     assert report["totals"]["orders"] == 3
 
 
@@ -255,7 +256,7 @@ def test_lambda_event_accepts_every_option(harness):
 
     report = execute_command("report", request, harness.create_context())
 
-    assert [(each.filler, each.order_count) for each in report.fillers] == [("acme", 2)]
+    assert [(filler.filler, filler.order_count) for filler in report.fillers] == [("acme", 2)]
 
 
 @pytest.mark.parametrize("order_count", [0, 2])
@@ -268,3 +269,151 @@ def test_filler_report_has_its_blocks_when_chain_has_none_of_its_orders(harness,
 
     assert get_block_totals(report["totals"]) == get_block_totals(report["fillers"][0]) == (1, 0, HOUR)
     assert (report["totals"]["orders"], len(report["block_history"])) == (0, 1)
+
+
+def list_blocks(report):
+    return [
+        (block["manual"], block["start"] - NOW, block["end"] - NOW, block["extensions"])
+        for block in report["block_history"]
+    ]
+
+
+@pytest.mark.parametrize(("manual_seconds", "blocked_seconds"), [(6 * HOUR, 6 * HOUR + 60), (300, 900)])
+def test_manual_block_during_automatic_one_is_listed_and_time_counts_once(
+    harness, manual_seconds, blocked_seconds
+):
+    harness.add_orders(make_orders(faded=5))
+    harness.run_sweep()
+    harness.run_command("block", filler="acme", for_=f"{manual_seconds}s", at=NOW + 60)
+
+    report = get_report(harness, NOW + DAY)
+
+    assert list_blocks(report) == [(True, 60, 60 + manual_seconds, 0), (False, 0, 900, 0)]
+    assert get_block_totals(report["totals"]) == (2, 0, blocked_seconds)
+
+
+def test_unblock_ends_overlapping_blocks(harness):
+    harness.add_orders(make_orders(faded=5))
+    harness.run_sweep()
+    harness.run_command("block", filler="acme", for_="6h", at=NOW + 60)
+    harness.run_command("unblock", filler="acme", at=NOW + 120)
+
+    report = get_report(harness, NOW + DAY)
+
+    assert list_blocks(report) == [(True, 60, 120, 0), (False, 0, 120, 0)]
+    assert [block["ended_manually"] for block in report["block_history"]] == [True, True]
+
+
+def test_filler_report_has_each_extension_and_cause_of_revoked_one(harness):
+    harness.add_orders(make_orders(faded=5))
+    harness.run_sweep()
+    for run_time in (NOW + 600, NOW + 1200):
+        harness.add_orders(make_orders(faded=4, ending=run_time - 10))
+        harness.run_sweep(run_time)
+    add_excuse(harness, from_=NOW + 601, to=NOW + 1200, at=NOW + 1260)
+
+    [block] = get_report(harness, NOW + DAY, filler="acme")["block_history"]
+
+    assert (block["end"], block["extensions"], block["revoked"]) == (NOW + 45 * MINUTE, 2, False)
+    assert [
+        (step["start"], step["end"], step["revoked_at"], step["revocation_cause"])
+        for step in block["extension_history"]
+    ] == [(NOW + 600, NOW + 45 * MINUTE, None, None), (NOW + 1200, NOW + 105 * MINUTE, NOW + 1260, "excuse")]
+
+
+def test_filler_report_lists_fades_with_outcome_and_excuse_but_no_operator_text(harness):
+    deadline = NOW - 10 * HOUR
+    harness.add_orders(
+        [
+            make_order(quote_id="v2", deadline=deadline, decay_start=deadline - 30, fill_time=deadline - 23),
+            make_order(
+                quote_id="v3", deadline=deadline + 1, order_type="Dutch_V3", fill_blocks=2, chain_id=10
+            ),
+            make_order(quote_id="named", deadline=NOW - 6 * HOUR, faded=True),
+            make_order(quote_id="in-period", faded=True),
+            make_order("bolt", quote_id="of-bolt", faded=True),
+        ],
+        make_orders(clean=30),
+    )
+    harness.run_sweep()
+    add_excuse(harness, order="named", reason="asked by alice")
+    add_excuse(harness, from_=NOW - HOUR, to=NOW, reason="bolt's node")
+
+    report = get_report(harness, NOW + 3 * DAY, filler="acme")
+
+    assert [
+        (fade["quote_id"], fade["chain"], fade["why"], fade["excuse"] and fade["excuse"]["kind"])
+        for fade in report["faded_orders"]
+    ] == [
+        ("in-period", 1, "never filled", "period"),
+        ("named", 1, "never filled", "order"),
+        ("v3", 10, "filled 2 blocks after its exclusive period", None),
+        ("v2", 1, "filled 7 s after its exclusive period", None),
+    ]
+    assert [word for word in ("bolt", "alice") if word in str(report)] == []
+    assert len(get_report(harness, filler="acme", chain=10)["faded_orders"]) == 1
+    assert get_report(harness)["faded_orders"] == []
+
+
+@pytest.mark.parametrize("fields", [{}, {"filler": "acme"}], ids=["from counts", "from orders"])
+def test_fades_are_split_with_median_delay_per_order_type(harness, fields):
+    deadline = NOW - 10 * HOUR
+    harness.add_orders(
+        [
+            make_order(deadline=deadline, decay_start=deadline - 50, fill_time=deadline - 50 + delay)
+            for delay in (1, 4, 40)
+        ],
+        [make_order(deadline=deadline, order_type="Dutch_V3", fill_blocks=delay) for delay in (0, 1, 2)],
+        [make_order(deadline=deadline, faded=True), make_order(order_type="Dutch_V3", fill_blocks=90)],
+    )
+    harness.run_sweep()
+    add_excuse(harness, from_=NOW - HOUR, to=NOW)
+
+    report = get_report(harness, **fields)
+
+    expected = {"never_filled": 1, "filled_late": 5, "unknown": 0}
+    expected |= {"median_delay_seconds": 4, "median_delay_blocks": 1.5}
+    assert report["fade_split"] == report["fillers"][0]["fade_split"] == expected
+
+
+def test_previous_period_has_equal_length_and_only_covered_data(harness):
+    harness.add_orders(make_orders(clean=3, faded=1, ending=NOW - 1))
+    harness.run_sweep()
+    harness.run_command("block", filler="acme", for_="2h", at=NOW + DAY - HOUR)
+    harness.add_orders(make_orders(clean=2, ending=NOW + DAY + 10))
+    for day in range(1, 5):
+        harness.run_sweep(NOW + day * DAY)
+
+    report = get_report(harness, since=NOW + DAY, until=NOW + 4 * DAY - 1)
+
+    previous = report["previous"]
+    assert (previous["since"], previous["until"]) == (NOW - 2 * DAY, NOW + DAY - 1)
+    assert (previous["covered_seconds"], report["covered_seconds"]) == (2 * DAY, 3 * DAY)
+    assert (previous["totals"]["fade_rate"], report["totals"]["fade_rate"]) == (0.25, 0)
+    assert get_block_totals(previous["totals"]) == (1, 0, HOUR)
+    assert get_block_totals(report["totals"]) == (0, 0, HOUR)
+    assert get_report(harness, since="7d")["previous"] is None
+
+
+def test_lambda_response_has_newest_fades_and_counts_omitted_ones(harness):
+    harness.add_orders(orders := make_orders(faded=invocation.MAX_RESPONSE_ITEM_COUNT + 5))
+    harness.run_sweep()
+
+    event = {"command": "report", "filler": "acme"}
+    report = invocation.handle_invocation(event, Breaker(harness.create_context()), "caller")
+
+    assert (report["faded_orders"][0]["quote_id"], report["faded_orders_omitted"]) == (orders[-1].quote_id, 5)
+    assert report["fade_split"]["never_filled"] == len(orders)
+
+
+def test_dry_run_reports_its_own_blocks_and_not_those_of_cron():
+    with open_dry_run_harness() as harness:
+        harness.add_orders(make_orders("bolt", faded=5))
+        harness.run_cron(NOW)
+        harness.orders = make_orders(faded=5)
+        harness.run_sweep()
+
+        report = get_report(harness, NOW + HOUR)
+
+    assert report["dry_run"]
+    assert [block["filler"] for block in report["block_history"]] == ["acme"]

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 from fadebreaker.backtest import synthetic
+from fadebreaker.cli import main
 from fadebreaker.common.timestamps import HOUR
 from tests.support.backtests import write_history
 
@@ -15,6 +16,17 @@ MARKUP_NAMES = [
     "\"'><!--",
 ]
 URL_WITH_SECRETS = "https://user:hunter2@acme.example/rfq?key=sesame"
+LONG_URL = "https://quotes.market-maker-network.example.com/uniswapx/rfq/region-eu/desk-{}/firm-quote"
+
+
+def create_state(directory_path, orders, directory, now="latest"):
+    """Return the options that select the state file after one run."""
+    options = ["--state", str(directory_path / "state.db")]
+    assert (
+        main(["run", "--orders", *write_history(directory_path, orders, directory), *options, f"--now={now}"])
+        == 0
+    )
+    return options
 
 
 @contextmanager

@@ -1,50 +1,22 @@
-"""`fadebreaker report` on a state file: text, JSON, CSV, and the page in Chromium."""
+"""`fadebreaker report` on a state file: text, JSON, CSV and the page's text."""
 
 import csv
-import json
 from collections import Counter
 
 import pytest
-from playwright.sync_api import expect
 
 from fadebreaker.backtest import synthetic
 from fadebreaker.cli import main
 from fadebreaker.common.timestamps import DAY, HOUR
-from tests.integration.reports.pages import MARKUP_NAMES, URL_WITH_SECRETS, open_page
-from tests.support.backtests import generate_history, make_directory, write_history
+from tests.integration.reports.pages import create_state
+from tests.support.backtests import generate_history, make_directory
 from tests.support.factories import NOW, make_orders
-
-
-def create_state(directory_path, orders, directory, now="latest"):
-    """Return the options that select the state file after one run."""
-    options = ["--state", str(directory_path / "state.db")]
-    assert (
-        main(["run", "--orders", *write_history(directory_path, orders, directory), *options, f"--now={now}"])
-        == 0
-    )
-    return options
-
-
-@pytest.fixture
-def run_report(capsys):
-    def run_cli(*arguments):
-        capsys.readouterr()
-        assert main(["report", *map(str, arguments)]) == 0
-        output = capsys.readouterr().out
-        return json.loads(output) if "--json" in arguments else output
-
-    return run_cli
-
-
-@pytest.fixture(scope="module")
-def state_options(tmp_path_factory):
-    return create_state(tmp_path_factory.mktemp("state"), *synthetic.generate_orders_and_directory(1, days=4))
 
 
 def test_first_run_reports_every_day_of_file(run_report, state_options):
     document = run_report(*state_options, "--json")
 
-    assert {each["filler"]: (each["orders"], each["fades"]) for each in document["fillers"]} == {
+    assert {filler["filler"]: (filler["orders"], filler["fades"]) for filler in document["fillers"]} == {
         filler: (totals.order_count, totals.fade_count)
         for filler, totals in generate_history(1, days=4).totals.items()
     }
@@ -71,11 +43,24 @@ def test_csv_and_text_match_json(run_report, state_options, tmp_path):
                 sums[row["filler"], column] += float(row[column] or 0)
     text_rows = [line.replace(",", "").split()[:3] for line in run_report(*options).splitlines()]
     assert document["totals"]["blocked_seconds"] > 0
-    for each in document["fillers"]:
-        name = each["filler"]
-        assert all(sums[name, column] == each[column] for column in ("orders", "fades", "blocks"))
-        assert sums[name, "blocked_hours"] == pytest.approx(each["blocked_seconds"] / HOUR, abs=0.001)
-        assert [name, str(each["orders"]), str(each["fades"])] in text_rows
+    for filler in document["fillers"]:
+        name = filler["filler"]
+        assert all(sums[name, column] == filler[column] for column in ("orders", "fades", "blocks"))
+        assert sums[name, "blocked_hours"] == pytest.approx(filler["blocked_seconds"] / HOUR, abs=0.001)
+        assert [name, str(filler["orders"]), str(filler["fades"])] in text_rows
+
+
+def test_filler_csv_lists_fades_and_blocks_without_changing_sums(run_report, state_options, tmp_path):
+    document = run_report(*state_options, "--filler=chronic-b", "--json", "--csv", tmp_path / "report.csv")
+
+    with (tmp_path / "report.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    fade_rows = [row for row in rows if row["record"] == "fade"]
+    assert sum(int(row["fades"] or 0) for row in rows) == len(fade_rows) == document["totals"]["fades"] > 0
+    assert [(row["quote_id"], row["order_hash"], row["reason"], row["status"]) for row in fade_rows] == [
+        (fade["quote_id"], fade["order_hash"], fade["why"], "counted") for fade in document["faded_orders"]
+    ]
+    assert [row["status"] for row in rows if row["record"] == "automatic block"] == ["in force"]
 
 
 def test_csv_escapes_formulas(run_report, tmp_path):
@@ -84,44 +69,6 @@ def test_csv_escapes_formulas(run_report, tmp_path):
     run_report(*options, "--csv", tmp_path / "report.csv")
 
     assert ",'=1+1,1,1,0," in (tmp_path / "report.csv").read_text()
-
-
-@pytest.mark.parametrize("width", [1280, 360])
-def test_page_matches_json_and_fits_width(browser, run_report, state_options, tmp_path, width):
-    document = run_report(*state_options, "--since=7d", "--json", "--html", tmp_path / "report.html")
-
-    with open_page(browser, tmp_path / "report.html", width=width) as page:
-        expect(page.locator("header dd").nth(1)).to_contain_text(f"{document['totals']['orders']:,}")
-        expect(page.locator("#fillers tbody tr")).to_have_count(len(document["fillers"]))
-        heights = page.locator("#order-chart .column").evaluate_all(
-            "columns => columns.map(column => [...column.querySelectorAll('div')]"
-            ".reduce((sum, bar) => sum + bar.getBoundingClientRect().height, 0))"
-        )
-        counts = [day["orders"] or 0 for day in document["days"]]
-        assert heights == pytest.approx([count / max(counts) * max(heights) for count in counts], abs=1)
-        expect(page.locator("#order-chart .none")).to_have_count(
-            sum(day["orders"] is None for day in document["days"])
-        )
-        assert page.evaluate("document.documentElement.scrollWidth") == width
-
-
-def test_page_escapes_names_and_reasons_and_omits_credentials(browser, run_report, tmp_path):
-    names = [*MARKUP_NAMES, URL_WITH_SECRETS]
-    orders = [order for name in names for order in make_orders(name, clean=1)]
-    options = [*create_state(tmp_path, orders, make_directory(*names)), "--now=latest"]
-    assert main(["block", "acme.example", "--for=1h", f"--reason={MARKUP_NAMES[1]}", *options]) == 0
-
-    run_report(*options, "--html", tmp_path / "report.html")
-
-    with open_page(browser, tmp_path / "report.html") as page:
-        assert set(page.locator("#fillers td.text").all_text_contents()) == {
-            *MARKUP_NAMES,
-            "https://acme.example/rfq",
-        }
-        expect(page.locator("#blocks td").last).to_have_text(MARKUP_NAMES[1])
-        expect(page.locator("body :is(a, img, b, script)")).to_have_count(0)
-    text = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert not [secret for secret in ("hunter2", "sesame") if secret in text]
 
 
 def test_filler_page_names_no_other_filler(run_report, state_options, tmp_path):

@@ -18,11 +18,12 @@ from fadebreaker.common.timestamps import DAY
 from fadebreaker.presentation.reports.backtest_tables import list_nonempty_bands, sort_by_cost
 from fadebreaker.presentation.reports.labels import abbreviate_names
 from fadebreaker.presentation.reports.tables import TextTable, format_hours
+from fadebreaker.services.history.items import merge_spans
 
 # Each color suits the light and the dark theme. The page's style sheet colors the text.
 _PALETTE = ("#3b78de", "#e8890c", "#129a74", "#c9529a", "#8a6be0", "#1fa3c4", "#a07f45", "#7b8696")
 _GRID, _STRIPE, _TRANSPARENT = "rgba(128,140,160,0.25)", "rgba(128,140,160,0.09)", "rgba(0,0,0,0)"
-_ALERT, _INCIDENT = "#e04553", "rgba(237,163,56,0.35)"
+_ALERT, _INCIDENT = "#e04553", "rgba(128,140,160,0.4)"
 _FONT = "-apple-system, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
 _MAX_BARS_PER_FILLER = 250
 _MAX_TOOLTIP_LINE_COUNT = 8
@@ -111,9 +112,10 @@ def build_band_chart(
     return _build_figure(
         bars,
         height=16 + len(bands) * (18 + 19 * len(bars)),
+        margin={"r": 40},
         bargap=0.28,
         bargroupgap=0.1,
-        xaxis={"visible": False, "range": [0, max_value * 1.22], "fixedrange": True},
+        xaxis={"visible": False, "range": [0, max_value * 1.05], "fixedrange": True},
         yaxis=_build_row_axis([BAND_LABELS[band] for band in bands]),
     )
 
@@ -170,13 +172,13 @@ def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResul
         | {"fillcolor": _STRIPE, "line": {"width": 0}, "layer": "below"}
         for row in range(0, len(rows), 2)
     ]
-    incident_spans = {
+    incident_spans = merge_spans(
         (incident.start, incident.end) for result in backtest.policies for incident in result.incidents
-    }
+    )
     incidents = [
         {"type": "rect", "yref": "paper", "x0": start * 1000, "x1": end * 1000, "y0": 0, "y1": 1}
         | {"fillcolor": _INCIDENT, "line": {"color": _INCIDENT, "width": 1}, "layer": "below"}
-        for start, end in sorted(incident_spans)
+        for start, end in incident_spans
     ]
     return _build_figure(
         bars,
@@ -278,12 +280,19 @@ def build_trade_off_chart(backtest: BacktestResult) -> Figure:
         _build_markers(dominated, colors, size=8, opacity=0.45),
         _build_markers(optimal, colors, size=11),
     ]
+    max_lost_count = max(
+        4, *(max(trace.x, default=0) for trace in (base_policies, *markers))
+    )  # for whole ticks
     figure = _build_figure(
         [frontier, base_policies, *markers],
         height=420,
         margin={"t": 24, "r": 32},
-        xaxis={"title": {"text": "Honest fills lost"}},
-        yaxis={"title": {"text": "Fades reaching swappers", "standoff": 12}, "tickformat": ","},
+        xaxis={"title": {"text": "Honest fills lost"}, "range": [0, 1.05 * max_lost_count], "nticks": 5},
+        yaxis={
+            "title": {"text": "Fades reaching swappers", "standoff": 12},
+            "tickformat": ",",
+            "ticklabelstandoff": 12,
+        },
     )
     return figure.update_traces(cliponaxis=False)  # a point at 0 lies on the axis
 

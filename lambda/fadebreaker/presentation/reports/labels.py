@@ -7,7 +7,7 @@ from itertools import groupby
 _MAX_WHOLE_LENGTH = 28
 # The characters around a difference that a label keeps: its word so far, and those that follow.
 _PRECEDING_TEXT = re.compile(r"[\w-]{,10}\Z")
-_FOLLOWING_LENGTH = 10
+_FOLLOWING_LENGTH = 14
 
 
 def abbreviate_names(names: Sequence[str]) -> dict[str, str]:
