@@ -28,6 +28,7 @@ class BacktestResult(Struct, frozen=True, kw_only=True):
     rates: dict[str, dict[str, Series]]  # by policy, then by displayed filler
     history: HistoryCoverage | None = None  # if the orders are the breaker's own
     notes: Sequence[str] = ()
+    excuse_count: int = 0  # the operators' excuses that were applied
 
     def build_document(self) -> dict[str, object]:
         return {

@@ -145,10 +145,10 @@ def run_backtest_command(
     delivery, coverage = Delivery(load_every=load_every, live=live), None
     if period.history:
         source = f"the history of {location.name if isinstance(location, Path) else location}"
-        histories, coverage = _load_stored_orders(options, period, all_policies, source)
+        histories, excuses, coverage = _load_stored_orders(options, period, all_policies, source)
     else:
         source = format_paths([Path(path).name for path in paths])
-        histories = _load_order_files(order_paths, fillers, unfilled, options, all_policies)
+        histories, excuses = _load_order_files(order_paths, fillers, unfilled, options, all_policies)
 
     variant_results = []
     if variants:
@@ -158,6 +158,7 @@ def run_backtest_command(
         backtest = run_backtest(
             histories, policies, delivery, variant_results=variant_results, with_rates=bool(html)
         )
+    backtest = replace(backtest, excuse_count=len(excuses))
     if coverage:
         backtest = replace(
             backtest, history=coverage, notes=[PREVENTED_ORDERS_NOTICE, *iterate_history_notes(coverage)]
@@ -180,7 +181,7 @@ def _load_order_files(
     unfilled: UnfilledOptions,
     options: StateOptions,
     policies: Sequence[Policy],
-) -> dict[str, History]:
+) -> tuple[dict[str, History], Sequence[Excuse]]:
     excuses: Sequence[Excuse] = ()
     if options.state or options.stack:
         with open_breaker(options) as breaker:
@@ -190,7 +191,7 @@ def _load_order_files(
         batches = iterate_order_batches(paths, partial(create_aws_session, options), selector)
         directory = read_fillers(fillers) if fillers else None
         try:
-            return index_histories(build_histories(batches, directory, policies, excuses), policies)
+            return index_histories(build_histories(batches, directory, policies, excuses), policies), excuses
         except InvalidHistoryError as error:
             raise InvalidInputError(f"{format_paths(paths)}: {error}") from None
         finally:  # also explains an input with no order left
@@ -199,7 +200,7 @@ def _load_order_files(
 
 def _load_stored_orders(
     options: StateOptions, period: HistoryOptions, policies: Sequence[Policy], source: str
-) -> tuple[dict[str, History], HistoryCoverage]:
+) -> tuple[dict[str, History], Sequence[Excuse], HistoryCoverage]:
     with open_breaker(options) as breaker:
         since, until = parse_period(period.since, period.until, breaker.context.clock())
         reader = HistoryReader(breaker.context)
@@ -213,7 +214,7 @@ def _load_stored_orders(
                 last_run_at=min(reader.index.recorded_at, until),
             )
     try:
-        return index_histories(histories, policies), reader.coverage
+        return index_histories(histories, policies), excuses, reader.coverage
     except InvalidHistoryError as error:
         scope = " in that period" if period.since or period.until else ""
         notes = " ".join(iterate_history_notes(reader.coverage))

@@ -246,6 +246,17 @@ def test_backtest_applies_excuses_of_state_file_only_when_named(run_backtest, tm
 
     assert get_blocks(run_backtest(*files, "--json"))["acme"] != []
     assert get_blocks(run_backtest(*files, *state, "--json"))["acme"] == []
+    assert "excuse" not in run_backtest(*files)
+    run_backtest(*files, *state, "--html", str(tmp_path / "page.html"))
+    assert "Applied 2 stored excuses" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("base", ["standard", "strict", "naive"])
+def test_policy_file_is_described_by_its_base(run_backtest, tmp_path, base):
+    (tmp_path / "lax.toml").write_text(f'based_on = "{base}"\nthreshold = 0.3')
+    files = write_history(tmp_path, [make_order()], make_directory("acme"))
+
+    assert f"lax is {base} with threshold=0.3." in run_backtest(*files, f"--policy={tmp_path}/lax.toml")
 
 
 def test_text_lists_incidents_and_revocations(run_backtest, tmp_path):

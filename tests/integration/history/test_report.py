@@ -8,7 +8,11 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
 from fadebreaker.handler import invocation
+from fadebreaker.presentation.terminal.report import format_report
 from fadebreaker.services.commands.registry import execute_command, parse_request
+from fadebreaker.services.history.format_1 import STATISTICS_INDEX_KEY
+from fadebreaker.services.history.items import BUCKET_SECONDS, encode_item
+from fadebreaker.services.records import ItemWrite
 from tests.support.dry_run import open_dry_run_harness
 from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
 
@@ -417,3 +421,42 @@ def test_dry_run_reports_its_own_blocks_and_not_those_of_cron():
 
     assert report["dry_run"]
     assert [block["filler"] for block in report["block_history"]] == ["acme"]
+
+
+def test_filler_report_has_start_and_extensions_of_block_that_began_long_before_period(harness):
+    harness.run_sweep()
+    for day in (0, 5):
+        harness.run_command("block", filler="acme", for_="20d", at=NOW + day * DAY)
+
+    assert list_blocks(get_report(harness, NOW + 22 * DAY, filler="acme", since="1d")) == [
+        (True, 0, 25 * DAY, 1)
+    ]
+
+
+@pytest.mark.parametrize("fields", [{}, {"filler": "acme"}], ids=["from counts", "from orders"])
+def test_fades_of_format_1_statistics_are_not_split(harness, fields):
+    bucket = NOW - 2 * DAY
+    segment = {"format": 1, "start_key": 0, "end_key": BUCKET_SECONDS << 32, "groups": [["acme", 1]]}
+    orders = {
+        "bucket": bucket,
+        "keys": [1 << 32, 2 << 32],
+        "group_indexes": [0, 0],
+        "fade_ids": {1: ["q", "0x1"]},
+    }
+    items = {
+        STATISTICS_INDEX_KEY: {"format": 1, "covered_spans": [[bucket, NOW]]},
+        ("statistics#counts", f"{bucket:012d}#0"): segment | {"order_counts": [2], "fade_counts": [1]},
+        (f"statistics#orders#{bucket:012d}", "0"): segment | orders,
+    }
+    harness.store.replace_items(
+        [ItemWrite(key, encode_item(item), NOW + DAY) for key, item in items.items()], []
+    )
+    harness.add_orders([make_order(faded=True)])
+    harness.run_sweep()
+
+    report = Breaker(harness.create_context()).execute_command("report", fields)
+
+    assert (report.fade_split.never_filled_count, report.fade_split.unknown_count) == (1, 1)
+    assert "before version 0.3.0 cannot be split" in " ".join(format_report(report).split())
+    expected_outcomes = ["never_filled", "unknown"] if fields else []
+    assert [fade.outcome for fade in report.faded_orders] == expected_outcomes

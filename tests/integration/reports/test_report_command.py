@@ -1,6 +1,9 @@
-"""`fadebreaker report` on a state file: text, JSON, CSV and the page's text."""
+"""`fadebreaker report` on a state file and on a stack: text, JSON, CSV and the page's text."""
 
 import csv
+import json
+import time
+import uuid
 from collections import Counter
 
 import pytest
@@ -8,8 +11,10 @@ import pytest
 from fadebreaker.backtest import synthetic
 from fadebreaker.cli import main
 from fadebreaker.common.timestamps import DAY, HOUR
+from fadebreaker.config.settings import StackOutput
 from tests.integration.reports.pages import create_state
 from tests.support.backtests import generate_history, make_directory
+from tests.support.deployment import create_client
 from tests.support.factories import NOW, make_orders
 
 
@@ -97,3 +102,37 @@ def test_output_path_is_rejected_when_it_is_hyphen(state_options, capsys, monkey
 
     assert main(["report", *state_options, "--csv", "-"]) == 2
     assert "--csv needs the name of a file" in capsys.readouterr().err
+
+
+def test_stack_report_has_previous_period_blocks_and_fades(
+    run_report, dynamodb_harness, fake_dynamodb, moto_url, monkeypatch, tmp_path
+):
+    harness, now, stack_name = dynamodb_harness, int(time.time()), f"s{uuid.uuid4().hex}"
+    harness.add_orders(make_orders(clean=4, ending=now - 8 * HOUR), make_orders(faded=6, ending=now - HOUR))
+    harness.run_sweep(now - 1800)
+    outputs = {
+        StackOutput.STATE_TABLE: harness.tables.state,
+        StackOutput.OPERATIONS_TABLE: harness.tables.operations,
+        StackOutput.OUTCOMES_TABLE: harness.tables.outcomes,
+        StackOutput.DIRECTORY_TABLE: harness.tables.directory,
+        StackOutput.DRY_RUN: "false",
+    }
+    template = {
+        "Resources": {"Topic": {"Type": "AWS::SNS::Topic"}},
+        "Outputs": {name: {"Value": value} for name, value in outputs.items()},
+    }
+    create_client("cloudformation", moto_url).create_stack(
+        StackName=stack_name, TemplateBody=json.dumps(template)
+    )
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", fake_dynamodb.url)
+    fake_dynamodb.units.clear()
+
+    document = run_report(
+        "--stack", stack_name, "--filler=acme", "--since=6h", "--json", "--html", tmp_path / "acme.html"
+    )
+
+    assert (document["totals"]["fade_rate"], document["previous"]["totals"]["fade_rate"]) == (1, 0)
+    assert (len(document["block_history"]), len(document["faded_orders"])) == (1, 6)
+    assert harness.orders[-1].quote_id in (tmp_path / "acme.html").read_text(encoding="utf-8")
+    assert fake_dynamodb.units["write"] == 0

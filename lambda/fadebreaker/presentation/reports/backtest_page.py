@@ -19,14 +19,12 @@ _BAND_CHARTS = (
 )
 
 
-def render_backtest_page(backtest: BacktestResult, *, source: str, excuse_count: int | None = None) -> str:
-    """`excuse_count` is None if no state was read."""
+def render_backtest_page(backtest: BacktestResult, *, source: str) -> str:
     fillers = tables.sort_by_fade_rate(backtest.policies[0], backtest.displayed_fillers)
     return render_template(
         "backtest",
         backtest=backtest,
         source=source,
-        excuse_count=excuse_count,
         tables=tables,
         honest_band=Band.HONEST,
         colors=charts.assign_colors(backtest),

@@ -11,7 +11,7 @@ from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.backtest.statistics import FillerResult, PolicyResult, ReplayStats
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.domain.decisions.policy import BUILT_IN, STANDARD, Policy
+from fadebreaker.domain.decisions.policy import BUILT_IN, Policy
 from fadebreaker.presentation.reports.tables import TextTable, format_hours, format_minute, format_share
 
 MAX_LISTED_NAME_COUNT = 8
@@ -62,6 +62,9 @@ def describe_input(backtest: BacktestResult) -> list[str]:
         delivery_text + (" The live handler is on." if delivery.live else ""),
         f"Left out: {_describe_skipped_orders(first)}.",
     ]
+    if backtest.excuse_count:
+        excuses = format_count(backtest.excuse_count, "stored excuse")
+        lines.append(f"Applied {excuses}; an excused fade is among the excluded orders.")
     return lines + [
         f"Left out under {result.policy}: {_describe_skipped_orders(result)}."
         for result in backtest.policies
@@ -80,12 +83,16 @@ def _describe_skipped_orders(result: PolicyResult) -> str:
 
 
 def describe_policy_changes(policy: Policy) -> str:
-    """Return the settings that differ from the standard policy's, or "" for a built-in policy."""
+    """Return the settings that differ from the most similar built-in policy, or "" for a built-in policy."""
     if policy in BUILT_IN.values():
         return ""
-    changed = {key: value for key, value in asdict(policy).items() if value != getattr(STANDARD, key)}
-    changed.pop("name", None)
-    return f"standard with {format_settings(changed)}" if changed else "the same as standard"
+    settings = {key: value for key, value in asdict(policy).items() if key != "name"}
+    changes = {
+        name: {key: value for key, value in settings.items() if value != getattr(base, key)}
+        for name, base in BUILT_IN.items()
+    }
+    name = min(changes, key=lambda name: len(changes[name]))
+    return f"{name} with {format_settings(changes[name])}" if changes[name] else f"the same as {name}"
 
 
 def build_totals_table(backtest: BacktestResult) -> TextTable:
@@ -201,7 +208,3 @@ def build_grid_search_table(points: Sequence[VariantResult]) -> TextTable:
     ]
     header = ["policy", *points[0].varied, "fades allowed", "honest lost", "all lost", ""]
     return TextTable(header, rows, "<" + ">" * (len(header) - 2) + "<")
-
-
-def format_varied_values(point: VariantResult) -> str:
-    return escape_control_characters(" / ".join(map(format_setting, point.varied.values())))

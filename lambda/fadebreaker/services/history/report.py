@@ -51,7 +51,8 @@ class _ReportReader:
         )
         self.policy = context.get_policy(fleet_record)
         # An earlier block may reach into the period, and a later event may revoke one or excuse a fade.
-        log_start = max(since - self.policy.longest_block_seconds, self._oldest_time)
+        # One filler's report needs the first event of every block, however often it was extended.
+        log_start = max(0 if filler else since - self.policy.longest_block_seconds, self._oldest_time)
         events = drop_cancelled_revocations(
             context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)
         )[::-1]
