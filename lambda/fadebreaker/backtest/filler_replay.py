@@ -72,15 +72,8 @@ class FillerReplay:
         blocks = prune_blocks(self._revocable_blocks, now, self._policy)
         return get_deadline_range(state, blocks, now, self._policy)
 
-    def revise_state(
-        self, state: FillerState, orders: Sequence[ClassifiedOrder], excuses: Sequence[Excuse], now: int
-    ) -> FillerState:
-        """Return `state` without the blocks that `orders` do not justify under `excuses`."""
-        scored: list[ClassifiedOrder] = []
-        excused: list[ClassifiedOrder] = []
-        for order in orders:
-            (excused if order.faded and is_excused(order, excuses) else scored).append(order)
-        known_orders = KnownOrders(scored=scored, excused=excused)
+    def revise_state(self, state: FillerState, known_orders: KnownOrders, now: int) -> FillerState:
+        """Return `state` without the blocks that `known_orders` do not justify."""
         blocks = prune_blocks(self._revocable_blocks, now, self._policy)
         revision = revise_blocks(
             state,
@@ -95,6 +88,16 @@ class FillerReplay:
             self.revocations.append((now, revision))
             self.blocks = truncate_spans(self.blocks, max(now, revision.state.blocked_until))
         return revision.state
+
+
+def build_known_orders(
+    orders: Sequence[ClassifiedOrder], excuses: Sequence[Excuse], overdue: OverdueOrders | None
+) -> KnownOrders:
+    scored: list[ClassifiedOrder] = []
+    excused: list[ClassifiedOrder] = []
+    for order in orders:
+        (excused if order.faded and is_excused(order, excuses) else scored).append(order)
+    return KnownOrders(scored=scored, excused=excused, pending_deadlines=overdue.deadlines if overdue else ())
 
 
 def is_excused(fade: ClassifiedOrder, excuses: Sequence[Excuse]) -> bool:

@@ -7,12 +7,12 @@ the sweep and the live handler call, and a property test compares the replay wit
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from operator import attrgetter
 
 from msgspec import Struct
 
-from fadebreaker.backtest.filler_replay import FillerReplay, is_excused
+from fadebreaker.backtest.filler_replay import FillerReplay, build_known_orders, is_excused
 from fadebreaker.backtest.history import History
 from fadebreaker.backtest.incident_tracker import IncidentTracker
 from fadebreaker.common.timestamps import DAY, HOUR
@@ -96,6 +96,7 @@ class FleetReplay:
         self._policy, self._live = policy, live
         self._new_orders: list[ClassifiedOrder] = []  # added since the last sweep
         self._past_orders: deque[tuple[int, list[ClassifiedOrder]]] = deque()  # by sweep, for revocation
+        self._last_deadline = 0  # an order that arrives with a deadline up to this is late
         self._excuses: Sequence[Excuse] = ()
         # What the live handler knows. Messages within `grace_seconds` of a sweep are not in its windows.
         self._messages_in_grace: list[ClassifiedOrder] = []
@@ -176,9 +177,13 @@ class FleetReplay:
         policy, states = self._policy, self.states
         for replay in self.fillers.values():
             replay.window.slide_to(now)
-        if policy.incident_detection:
-            self._retain_orders(now)
-            self._update_incidents(now)
+        self._retain_orders(now)
+        has_new_excuses = policy.incident_detection and self._update_incidents(now)
+        late_orders = takewhile(lambda order: order.deadline <= self._last_deadline, self._new_orders)
+        if (late_fillers := {order.filler for order in late_orders}) or has_new_excuses:
+            self._revise_states(late_fillers, has_new_excuses, overdue, now)
+        newest_deadlines = [order.deadline for order in self._new_orders[-1:]]
+        self._last_deadline = max(self._last_deadline, min(loaded_through, now - 1), *newest_deadlines)
         self._new_orders = []
         self.windows = windows = {
             filler: window
@@ -199,17 +204,18 @@ class FleetReplay:
         if self._live:
             self._record_last_run(now, loaded_through)
 
-    def _update_incidents(self, now: int) -> None:
+    def _update_incidents(self, now: int) -> bool:
+        """Return whether the excuses have changed."""
         tracker, previous_controls = self.incident_tracker, self.incident_tracker.controls
         block_spans = {filler: replay.blocks for filler, replay in self.fillers.items()}
         tracker.update_incidents(self._new_orders, now, block_spans)
         if tracker.controls is previous_controls:
-            return
-        if (excuses := tracker.controls.list_excuses(self._policy)) != list(self._excuses):
-            self._excuses = excuses
+            return False
+        previous_excuses, self._excuses = list(self._excuses), tracker.controls.list_excuses(self._policy)
+        if has_changed := self._excuses != previous_excuses:
             for replay in self.fillers.values():
-                replay.apply_excuses(excuses, now)
-            self._revise_states(now)
+                replay.apply_excuses(self._excuses, now)
+        return has_changed
 
     def _list_revisable_deadlines(self, now: int) -> dict[str, range]:
         return {
@@ -219,25 +225,32 @@ class FleetReplay:
         }
 
     def _retain_orders(self, now: int) -> None:
+        is_new_day = self._past_orders and self._past_orders[-1][0] // DAY < now // DAY
         self._past_orders.append((now, self._new_orders))
-        if not now % DAY:
+        if is_new_day:
             starts = [deadlines.start for deadlines in self._list_revisable_deadlines(now).values()]
             since = min([now - self._policy.window_seconds, *starts])
             while self._past_orders[0][0] < since:
                 self._past_orders.popleft()
 
-    def _revise_states(self, now: int) -> None:
-        """No outcome is late in a replay, so only a filler with an excused fade can lose a block."""
-        if not (fillers := self._list_revisable_deadlines(now)):
-            return
+    def _revise_states(
+        self, late_fillers: set[str], has_new_excuses: bool, overdue: Mapping[str, OverdueOrders], now: int
+    ) -> None:
+        fillers = [
+            filler
+            for filler in self._list_revisable_deadlines(now)
+            if has_new_excuses or filler in late_fillers
+        ]
         orders: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
-        for order in chain(*(batch for _, batch in self._past_orders), self._messages_in_grace):
+        for order in (
+            chain(*(batch for _, batch in self._past_orders), self._messages_in_grace) if fillers else ()
+        ):
             orders[order.filler].append(order)
         for filler in fillers:
-            if any(order.faded and is_excused(order, self._excuses) for order in orders[filler]):
-                replay = self.fillers[filler]
-                self.states[filler] = replay.revise_state(
-                    self.states[filler], orders[filler], self._excuses, now
+            known_orders = build_known_orders(orders[filler], self._excuses, overdue.get(filler))
+            if known_orders.excused or filler in late_fillers:
+                self.states[filler] = self.fillers[filler].revise_state(
+                    self.states[filler], known_orders, now
                 )
 
     def _record_last_run(self, now: int, loaded_through: int) -> None:

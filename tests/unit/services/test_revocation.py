@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,8 +9,9 @@ from msgspec.structs import replace
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.domain.orders.order import OrderStatus
+from fadebreaker.services.history.buckets import BucketCache
 from tests.support.factories import NOW, make_address, make_order, make_orders, make_unreadable
-from tests.support.harness import BreakerHarness
+from tests.support.harness import BreakerHarness, InterceptingStore, SimulatedCrashError
 
 
 def excuse_span(harness, start, end, **fields):
@@ -17,7 +20,7 @@ def excuse_span(harness, start, end, **fields):
 
 def add_block(harness, at, **counts):
     """Add orders that end just before `at`, and run a sweep that blocks or extends."""
-    orders = make_orders(**{"faded": 4} | counts, ending=at - 5, every=1)
+    orders = make_orders(**{"faded": 4, "every": 1} | counts, ending=at - 5)
     harness.add_orders(orders)
     assert harness.decide_filler(at).action in ("block", "extend")
     return orders
@@ -323,6 +326,212 @@ def test_commands_follow_block_across_id_transfer(harness, query):
 def test_excuse_causes_no_block_by_joining_remaining_fades_of_two_revoked_blocks(harness):
     first_orders, second_orders = (add_block(harness, at, faded=3) for at in (NOW, NOW + HOUR))
 
-    harness.run_command("excuse", order=[each.quote_id for each in (*first_orders[1:], *second_orders[1:])])
+    harness.run_command("excuse", order=[order.quote_id for order in (*first_orders[1:], *second_orders[1:])])
 
     assert (harness.decide_filler(NOW + HOUR + 600).action, harness.get_state().level) == ("none", 0)
+
+
+def get_scores(harness):
+    """Return the fades and orders that `status` and `explain` show."""
+    (row,) = harness.run_command("status")["fillers"]
+    scores = harness.run_command("explain", filler="acme")["last_decision"]["scores"]
+    assert (row.fade_count, row.order_count) == (scores["fades"], scores["orders"])
+    return row.fade_count, row.order_count
+
+
+def test_excuse_causes_no_block_by_joining_remaining_fade_and_in_flight_fade(harness):
+    first, _ = add_block(harness, NOW, faded=2)
+    harness.add_orders(make_orders(faded=1, ending=NOW + 30))
+    harness.run_sweep(NOW + 600)
+
+    harness.run_command("excuse", order=first.quote_id, at=NOW + 2 * HOUR)
+
+    assert (harness.decide_filler(NOW + 2 * HOUR + 600).action, harness.get_state().level) == ("none", 0)
+
+
+def test_excuse_causes_no_block_when_returned_fills_leave_window_before_returned_fades(harness):
+    harness.add_orders(make_orders(clean=10, ending=NOW - 20 * HOUR))
+    orders = add_block(harness, NOW, faded=4)
+    harness.run_command("excuse", order=[order.quote_id for order in orders[:2]])
+    assert get_scores(harness) == (2, 12)
+
+    for hours in range(1, 9):
+        harness.run_sweep(NOW + hours * HOUR)
+
+    assert harness.list_event_types("acme") == ["block", "revoke"]
+
+
+def test_returned_fades_count_with_new_fade(harness):
+    first, _ = add_block(harness, NOW, faded=2)
+    harness.run_command("excuse", order=first.quote_id)
+
+    add_block(harness, NOW + 600, faded=1)
+
+    assert get_scores(harness) == (2, 2)
+
+
+def test_sweep_that_revokes_block_blocks_on_fades_that_it_has_just_loaded(harness):
+    orders = add_block(harness, NOW)
+    harness.add_orders(replace(order, status=OrderStatus.CANCELLED) for order in orders)
+
+    add_block(harness, NOW + HOUR)
+
+    assert (harness.list_event_types("acme"), harness.get_state().level) == (["block", "revoke", "block"], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "delay_seconds"), [("strict", 60), ("standard", 60), ("standard", 10 * HOUR)]
+)
+def test_withdrawal_before_next_sweep_restores_block(harness, name, delay_seconds):
+    harness.policy = BUILT_IN[name]
+    add_block(harness, NOW, every=HOUR)
+    harness.run_sweep(NOW + delay_seconds)
+    state, fleet_record = harness.get_state(), harness.store.get_fleet_record()
+    excuse_id = excuse_span(harness, NOW - 5 * HOUR, NOW)["id"]
+
+    response = harness.run_command("excuse", withdraw=excuse_id, at=harness.now + 10)
+
+    assert harness.get_state() == state
+    assert harness.store.get_fleet_record().blocks_started == fleet_record.blocks_started
+    assert [change["filler"] for change in response["reinstated"]] == ["acme"]
+    assert harness.run_command("log", event="block")["entries"][0]["revoked"] is False
+    harness.run_sweep(harness.now + 600)
+    assert harness.list_event_types("acme") == ["block", "revoke", "reinstate"]
+
+
+def test_withdrawal_of_one_excuse_keeps_revocation_of_another(harness):
+    add_block(harness, NOW)
+    add_block(harness, NOW + HOUR)
+    excuse_span(harness, NOW - HOUR, NOW)
+    excuse_id = excuse_span(harness, NOW + 1, NOW + HOUR)["id"]
+
+    harness.run_command("excuse", withdraw=excuse_id)
+
+    entries = harness.run_command("log", event="block")["entries"]
+    assert [entry["revoked"] for entry in entries] == [False, True]
+    assert get_summary(harness) == (NOW + HOUR + 1800, 1, NOW + HOUR + 1800)
+
+
+def test_withdrawal_does_not_undo_later_exemption(harness):
+    add_block(harness, NOW)
+    excuse_id = excuse_span(harness, NOW - HOUR, NOW)["id"]
+    harness.run_command("exempt", filler="acme", for_="1h", at=NOW + 5)
+
+    harness.run_command("excuse", withdraw=excuse_id)
+
+    assert (harness.list_blocked(), harness.get_state().exempt_until) == ([], NOW + 5 + HOUR)
+
+
+def test_withdrawal_after_sweep_lets_older_fades_block_again(harness):
+    orders = add_block(harness, NOW)
+    excuse_id = harness.run_command("excuse", order=[order.quote_id for order in orders[:3]])["id"]
+    harness.run_sweep(NOW + 600)
+
+    harness.run_command("excuse", withdraw=excuse_id)
+
+    assert get_scores(harness) == (4, 4)
+    assert harness.decide_filler(NOW + 1200).action == "block"
+
+
+def test_pending_orders_count_in_revocation_as_in_sweep(harness):
+    harness.add_orders(make_orders(faded=50, ending=NOW - 2000, status=OrderStatus.OPEN))
+    orders = add_block(harness, NOW, faded=20, clean=30)
+
+    response = harness.run_command("excuse", order=[order.quote_id for order in orders[-10:]])
+
+    assert [change["filler"] for change in response["revoked"]] == ["acme"]
+
+
+@pytest.mark.parametrize("name", ["standard", "strict"])
+def test_late_fills_revoke_block(harness, name):
+    harness.policy = BUILT_IN[name]
+    add_block(harness, NOW, faded=3, clean=1)
+    harness.add_orders(make_orders(clean=60, ending=NOW - HOUR))
+
+    assert harness.run_sweep(NOW + HOUR).revoked == ["acme"]
+    assert get_summary(harness) == (0, 0, 0)
+
+
+def test_fills_after_loaded_through_time_of_block_are_not_late(harness):
+    harness.loaded_through = NOW - HOUR
+    harness.add_orders(make_orders(faded=3, ending=NOW - HOUR), make_orders(clean=60))
+    harness.run_sweep()
+    harness.loaded_through = NOW
+
+    assert (harness.run_sweep(NOW + 600).revoked, harness.list_blocked()) == ([], ["acme"])
+
+
+@pytest.mark.parametrize("failing_commit", [2, 3])
+def test_late_fills_revoke_block_once_after_interrupted_run(harness, failing_commit):
+    add_block(harness, NOW)
+    harness.add_orders(make_orders(clean=60, ending=NOW - HOUR))
+    commit_numbers = count(1)
+
+    def crash(_, method):
+        if method == "commit" and next(commit_numbers) == failing_commit:
+            raise SimulatedCrashError
+
+    with pytest.raises(SimulatedCrashError):
+        harness.run_sweep(NOW + 300, store=InterceptingStore(harness.store, crash))
+    harness.run_sweep(NOW + 600)
+
+    assert harness.list_event_types("acme") == ["block", "revoke"]
+
+
+def test_late_fills_that_stopped_run_read_revoke_block_after_resume(harness):
+    add_block(harness, NOW)
+    harness.run_command("stop")
+    harness.add_orders(make_orders(clean=60, ending=NOW - HOUR))
+    harness.run_sweep(NOW + 300)
+    harness.run_command("resume")
+
+    assert harness.run_sweep(NOW + 600).revoked == ["acme"]
+
+
+def test_status_and_explain_show_scores_without_excused_fades(harness):
+    add_block(harness, NOW, faded=5, clean=10)
+
+    excuse_id = excuse_span(harness, NOW - HOUR, NOW)["id"]
+    assert get_scores(harness) == (0, 10)
+
+    harness.run_command("excuse", withdraw=excuse_id)
+    assert get_scores(harness) == (5, 15)
+
+
+def test_excuse_revokes_live_block_before_any_sweep(harness):
+    harness.live, harness.source = True, None
+    assert harness.deliver_messages(*make_orders(faded=3, ending=NOW - 5))
+
+    excuse_span(harness, NOW - HOUR, NOW)
+
+    assert get_summary(harness) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("fields", [{"threshold": 0.9}, {"excluded_chains": (1,)}], ids=str)
+def test_block_is_decided_again_under_policy_that_made_it(harness, fields):
+    orders = add_block(harness, NOW)
+    harness.policy = replace(harness.policy, **fields)
+    harness.run_sweep(NOW + 60)
+
+    harness.run_command("excuse", order=orders[0].quote_id)
+    harness.run_sweep(NOW + 120)
+
+    assert get_summary(harness) == (NOW + 900, 1, NOW + 900)
+
+
+@pytest.mark.parametrize("name", ["standard", "strict"])
+def test_cold_sweep_reads_only_its_window_when_no_order_is_late(harness, name):
+    harness.policy = BUILT_IN[name]
+    add_block(harness, NOW)
+    harness.orders = make_orders(clean=5, ending=NOW + 20 * HOUR - 60)
+    harness.cache, starts = BucketCache(), []
+    iterate_items = harness.store.iterate_items
+
+    def record_start(partition, **options):
+        starts.append(int(options["start"]))
+        return iterate_items(partition, **options)
+
+    harness.store.iterate_items = record_start
+    harness.run_sweep(NOW + 20 * HOUR)
+
+    assert min(starts) == NOW - 4 * HOUR

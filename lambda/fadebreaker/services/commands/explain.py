@@ -23,6 +23,7 @@ from fadebreaker.domain.events import (
     DecisionDetails,
     EventType,
     RevocationCause,
+    drop_cancelled_revocations,
 )
 from fadebreaker.services.audit_text import describe_decision
 from fadebreaker.services.commands.arguments import (
@@ -189,7 +190,7 @@ def _explain_filler(
 
 def _list_events(store: StateStore, filler_ids: Sequence[str], limit: int | None) -> list[AuditEvent]:
     """Return the ids' events as one history, newest first. A transfer between them changes no state."""
-    events = [event for filler in filler_ids for event in store.list_events(filler, limit=limit)]
+    events = [*drop_cancelled_revocations(store.list_events(filler, limit=limit)) for filler in filler_ids]
     if len(filler_ids) == 1:
         return events
     return sorted(
