@@ -8,12 +8,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks import aws_commands, cost, file_commands, live, operator_commands, report, sweep
+from benchmarks import (
+    aws_commands,
+    cost,
+    file_commands,
+    history_commands,
+    live,
+    operator_commands,
+    posted_orders_sweep,
+    sweep,
+)
 from benchmarks.figures import Figure, print_figures
-from benchmarks.file_commands import HUNDREDFOLD_HISTORY, MILLION_ORDER_HISTORY, USUAL_HISTORY
+from benchmarks.file_commands import LARGE_HISTORY, USUAL_HISTORY
 from benchmarks.installations import install_commit, open_working_tree
 from benchmarks.options import Options
-from benchmarks.workloads import LARGEST, USUAL, Size
+from benchmarks.workloads import LARGE, USUAL, Size
 from tests.support.environment import disable_aws_access
 
 _GROWTH_FACTOR = 10
@@ -21,29 +30,23 @@ _GROWTH_FACTOR = 10
 
 class Part(NamedTuple):
     measure: Callable[[Options, Size], Iterable[Figure]]
-    sizes: Sequence[Size] = (USUAL, LARGEST)  # the usual size first
+    sizes: Sequence[Size] = (USUAL, LARGE)  # the usual size first
     growing_fields: Sequence[str] = ("filler_count", "order_count")
 
 
 _PARTS = frozendict(
     {
+        "posted-orders": Part(posted_orders_sweep.measure_sweeps, list(posted_orders_sweep.TARGETS)),
         "sweep": Part(sweep.measure_warm_runs),
-        "cold-import": Part(sweep.measure_cold_import, [USUAL], ()),
         "first-sweep": Part(sweep.measure_first_live_sweep),
-        "live": Part(live.measure_block_latency),
+        "live": Part(live.measure_block_latency, [USUAL]),
         "run": Part(file_commands.measure_run),
-        "backtest": Part(
-            file_commands.measure_backtest,
-            [USUAL_HISTORY, MILLION_ORDER_HISTORY, HUNDREDFOLD_HISTORY],
-            Size._fields,
-        ),
+        "backtest": Part(file_commands.measure_backtest, [USUAL_HISTORY, LARGE_HISTORY], Size._fields),
         "extract": Part(aws_commands.measure_extract),
         "send": Part(aws_commands.measure_send),
         "send-latency": Part(aws_commands.measure_send_with_latency, [Size(190, 11_960)], ()),
-        "status": Part(aws_commands.measure_status, [USUAL]),
         "commands": Part(operator_commands.measure_commands, growing_fields=()),
-        "report": Part(report.measure_report, [report.USUAL_HISTORY, report.TARGET_HISTORY]),
-        "statistics": Part(report.measure_statistics_overhead, growing_fields=()),
+        "history": Part(history_commands.measure_commands, history_commands.SIZES),
         "cost": Part(cost.measure_monthly_cost, cost.SIZES, ()),
     }
 )
@@ -82,7 +85,7 @@ def _parse_arguments() -> argparse.Namespace:
     sizes.add_argument("--quick", action="store_true", help="only the usual size")
     sizes.add_argument("--size", type=_parse_size, action="append", metavar="FILLERS,ORDERS[,DAYS]")
     parser.add_argument(
-        "--repeats", type=int, choices=range(1, 101), default=9, metavar="N", help="default: 9"
+        "--repeats", type=int, choices=range(1, 101), default=5, metavar="N", help="default: 5"
     )
     parser.add_argument("--seed", type=int, default=1)
     return parser.parse_args()

@@ -1,4 +1,4 @@
-"""`extract`, `send` and `status --stack`."""
+"""`extract` and `send`."""
 
 import time
 from collections.abc import Iterator
@@ -6,32 +6,32 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.environment import BenchmarkEnvironment, Deployment
+from benchmarks.environment import BenchmarkEnvironment
 from benchmarks.figures import Figure
 from benchmarks.installations import Installation
 from benchmarks.options import Options
 from benchmarks.processes import Usage, alternate_runs, run_command, summarize_usage
 from benchmarks.stacks import STACK_NAME, CallbackServer, create_stack
-from benchmarks.workloads import LARGEST, USUAL, Size, generate_orders, write_input_files
+from benchmarks.workloads import Size, generate_orders, write_input_files
 from fadebreaker.config.settings import TableNames
 
 
 def measure_extract(options: Options, size: Size) -> Iterator[Figure]:
     line = f"extract --days {size.day_count} --cluster benchmark --timeout-seconds 600 --output orders.csv"
+    line += " --unfilled-orders fade"
     with BenchmarkEnvironment(size, options.seed) as environment:
 
         def extract_orders(installation: Installation) -> Usage:
             environment.api.statements.clear()
-            option = " --unfilled-orders fade" if installation.has_unfilled_orders_setting else ""
             directory = environment.working_directory
-            usage = run_command(installation, line + option, directory, environment.api.environment)
+            usage = run_command(installation, line, directory, environment.api.environment)
             row_count = (directory / "orders.csv").read_bytes().count(b"\n") - 1
             if row_count < 0.9 * len(environment.orders):  # the newest orders are omitted as not loaded
                 raise RuntimeError(f"extract wrote {row_count} of {len(environment.orders)} orders")
             return usage
 
         samples = alternate_runs(options.installations, extract_orders, options.repeat_count)
-    return summarize_usage("extract", samples, min_time_ratio={LARGEST: 3}.get(size))
+    return summarize_usage("extract", samples)
 
 
 def measure_send(options: Options, size: Size, *, latency_seconds: float = 0) -> Iterator[Figure]:
@@ -63,26 +63,7 @@ def measure_send(options: Options, size: Size, *, latency_seconds: float = 0) ->
 
         samples = alternate_runs(options.installations, send_orders, options.repeat_count)
     measure = f"send, SQS taking {latency_seconds * 1e3:g} ms"
-    return summarize_usage(measure, samples, min_time_ratio={LARGEST: 5}.get(size))
+    return summarize_usage(measure, samples)
 
 
 measure_send_with_latency = partial(measure_send, latency_seconds=0.02)
-
-
-def measure_status(options: Options, size: Size) -> Iterator[Figure]:
-    """Each installation reads the tables that its own sweep wrote."""
-    with BenchmarkEnvironment(size, options.seed) as environment:
-        variables = {}
-        for installation in options.installations:
-            deployment = Deployment(environment, installation)
-            deployment.run_sweep(deployment.start_function())
-            variables[installation] = deployment.variables | environment.enter_context(
-                create_stack(deployment.tables)
-            )
-        line = f"status --stack {STACK_NAME}"
-        samples = alternate_runs(
-            options.installations,
-            lambda each: run_command(each, line, environment.working_directory, variables[each]),
-            options.repeat_count,
-        )
-    return summarize_usage("status --stack", samples, min_time_ratio={USUAL: 1.5}.get(size))

@@ -2,12 +2,10 @@
 
 import json
 import time
-import uuid
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from hashlib import sha256
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,15 +16,16 @@ lazy from aws_cdk import Stack
 
 from benchmarks.figures import Figure
 from benchmarks.options import Options
-from benchmarks.workloads import Size, build_profiles
+from benchmarks.workloads import Size, generate_posted_orders
 from fadebreaker.backtest import synthetic
-from fadebreaker.common.timestamps import DAY, HOUR
+from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.config.deployment import DeploymentConfig, parse_config
 from fadebreaker.config.metric_catalog import PREFIX
 from fadebreaker.config.settings import ENVIRONMENT_VARIABLE
 from fadebreaker.domain.orders.order import Order
+from fadebreaker.services.history.items import TTL_SECONDS
 from tests.support.data_api import FakeDataApi
-from tests.support.dynamodb import FakeDynamoDB
+from tests.support.dynamodb import FakeDynamoDB, compute_item_size
 from tests.support.functions import Functions
 from tests.support.order_files import format_message
 from tests.support.order_service import FakeOrderService
@@ -35,14 +34,15 @@ from tests.support.warehouse import DuckWarehouse
 lazy from fadebreaker_cdk import Fadebreaker
 lazy from tests.support.templates import create_app
 
-SIZES = [Size(filler_count, filler_count * 100) for filler_count in (20, 500)]
+_MAX_DOLLARS = frozendict({Size(20, 2_000): 25, Size(500, 50_000): 60})  # for a stack with default settings
+SIZES = list(_MAX_DOLLARS)
 
 _MONTH_SECONDS = 30 * DAY
 _START = synthetic.START + DAY  # the first run, which blocks every unreliable filler
 _MEASURED_FROM = _START + HOUR
-_MEASURED_SECONDS = 6 * HOUR  # includes one periodic full read of the source
-_SAMPLED_MESSAGE_COUNT = 500
-_DECAY_START_BLOCK = 1000
+_MEASURED_SECONDS = 12 * HOUR  # a whole number of complete reads, compactions and row refreshes
+_SAMPLED_MESSAGE_COUNT = 200
+_ITEM_OVERHEAD_BYTES = 100  # billed as storage
 _GB_PER_VCPU = 1.769  # Lambda allocates CPU in proportion to memory
 _SWEEP_WAIT_SECONDS, _OTHER_WAIT_SECONDS = 0.5, 0.1  # assumed network time of one invocation
 
@@ -67,7 +67,8 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 _PRICES = {
     "metric series": {"series": 0.30},
     "dashboard and alarms": {"dashboards": 3.0, "alarms": 0.10},
-    "DynamoDB, report statistics included": {"write": 0.625e-6, "read": 0.125e-6},
+    "DynamoDB requests": {"write": 0.625e-6, "read": 0.125e-6},
+    "DynamoDB storage and backups": {"stored_bytes": (0.25 + 0.20) / 2**30},
     "Lambda, logs and SQS": {
         "gb_seconds": 0.0000133334,
         "invocations": 0.20e-6,
@@ -78,22 +79,6 @@ _PRICES = {
 }
 
 
-def generate_orders(size: Size, seed: int) -> tuple[list[Order], dict[str, str]]:
-    """Two days of orders by post time, and the directory. Ids are as long as real ones."""
-    orders, names = synthetic.generate_orders_and_directory(seed, build_profiles(size), days=2)
-    return [
-        replace(
-            order,
-            quote_id=str(uuid.uuid5(uuid.NAMESPACE_OID, order.quote_id)),
-            order_hash="0x" + sha256(order.quote_id.encode()).hexdigest(),
-            decay_start_block=_DECAY_START_BLOCK,
-            fill_block=_DECAY_START_BLOCK + (order.fill_blocks or 0),
-        )
-        for order in sorted(orders, key=lambda order: order.posted_at)
-        if order.address in names
-    ], {address: f"https://{name}.example.com/rfq" for address, name in names.items()}
-
-
 class Simulation(ExitStack):
     """One deployment on loopback services. A blocked filler wins no orders."""
 
@@ -101,7 +86,7 @@ class Simulation(ExitStack):
         super().__init__()
         self._config = config
         self._sample_interval = max(1, size.order_count * _MEASURED_SECONDS // DAY // _SAMPLED_MESSAGE_COUNT)
-        orders, self._directory = generate_orders(size, seed)
+        orders, self._directory = generate_posted_orders(size, seed, _START, extra_seconds=DAY)
         self._unposted, self._posted = deque(orders), list[Order]()
         self._usage: defaultdict[str, float] = defaultdict(float)
         self._series_by_hour: defaultdict[int, set[str]] = defaultdict(set)
@@ -133,7 +118,25 @@ class Simulation(ExitStack):
         monthly: dict[str, Any] = {name: amount * scale for name, amount in self._usage.items()}
         # CloudWatch prorates a series by the hours in which it receives a value.
         monthly["series"] = fmean(map(len, self._series_by_hour.values()))
+        monthly["stored_bytes"] = self._estimate_stored_bytes()
         return Counter(monthly)
+
+    def _estimate_stored_bytes(self) -> float:
+        """Extrapolate the operations table from the orders' days to the retention of the history and the log.
+
+        This overestimates, because the newest buckets are not compacted yet.
+        """
+        tables, names = self._functions.dynamodb.tables, self._functions.tables
+        byte_counts = {
+            name: sum(
+                compute_item_size(item) + _ITEM_OVERHEAD_BYTES
+                for partition in tables[name].values()
+                for item in partition.values()
+            )
+            for name in (names.state, names.outcomes, names.operations)
+        }
+        stored_seconds = self._functions.now - (_START - DAY)
+        return float(sum(byte_counts.values()) + byte_counts[names.operations] * TTL_SECONDS / stored_seconds)
 
     def _post_orders(self) -> None:
         functions, orders = self._functions, []
@@ -161,7 +164,7 @@ class Simulation(ExitStack):
             weight = len(orders) / len(orders[:: self._sample_interval])
             self._record_invocation(deliver, _OTHER_WAIT_SECONDS, weight, queue_requests=3)
         messages = [
-            (self._directory[each.address], replace(each, is_outcome_reported=True)) for each in orders
+            (self._directory[order.address], replace(order, is_outcome_reported=True)) for order in orders
         ]
         functions.store.put_messages(messages, ttl_seconds=DAY)
 
@@ -214,7 +217,7 @@ def measure_scenario(name: str, size: Size, seed: int) -> Iterator[Figure]:
     costs = {
         item: sum(usage[unit] * price for unit, price in prices.items()) for item, prices in _PRICES.items()
     }
-    target = 60 if (name, size.filler_count) == ("Warehouse", 500) else None
+    target = None if config.live or config.policy.period_seconds == MINUTE else _MAX_DOLLARS.get(size)
     yield Figure(f"{name}: total", sum(costs.values()), "$", target)
     yield from (Figure(f"  {item}", cost, "$") for item, cost in costs.items())
 

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, cast
 import msgspec
 from msgspec.structs import replace
 
+from benchmarks.figures import Figure, summarize_samples
 from benchmarks.installations import Installation
 from benchmarks.processes import read_cpu_seconds, read_peak_mib
+from benchmarks.stacks import CallbackServer, create_stack
 from benchmarks.workloads import Size, generate_orders
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
 from fadebreaker.common.timestamps import DAY
@@ -35,6 +37,7 @@ from tests.support.warehouse import (
 )
 
 WAREHOUSE_SETTINGS = frozendict(cluster="benchmark", timeout_seconds=600)
+_START_TIMEOUT_SECONDS = 60
 
 
 class SweepUsage(NamedTuple):
@@ -42,7 +45,53 @@ class SweepUsage(NamedTuple):
     cpu_ms: float
     peak_mib: float
     log_kb: float
-    request_count: int
+    request_count: int  # to AWS
+    read_units: float
+    write_units: float
+
+
+def invoke_sweep(function: Any, dynamodb: Any, now: int) -> SweepUsage:
+    """Measure one run, without the start of the process. Only DynamoDB's requests are counted."""
+    dynamodb.calls.clear()
+    dynamodb.units.clear()
+    cpu_seconds = wait_for_start(function)
+    invocation = function.invoke({"now": now})
+    cpu_seconds = read_cpu_seconds(function.pid) - cpu_seconds
+    if (outcome := invocation.result["outcome"]) != "stored":
+        raise RuntimeError(f"the sweep's outcome is {outcome!r}; expected 'stored'")
+    return SweepUsage(
+        elapsed_ms=invocation.seconds * 1e3,
+        cpu_ms=cpu_seconds * 1e3,
+        peak_mib=read_peak_mib(function.pid),
+        log_kb=len(invocation.output.encode()) / 1e3,
+        request_count=dynamodb.calls.total(),
+        read_units=dynamodb.units["read"],
+        write_units=dynamodb.units["write"],
+    )
+
+
+def wait_for_start(function: Any) -> float:
+    """Return the process's CPU seconds once it has imported the handler."""
+    deadline = time.monotonic() + _START_TIMEOUT_SECONDS
+    while function.init_seconds is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the function did not start:\n{function.output}")
+        time.sleep(0.01)
+    return read_cpu_seconds(function.pid)
+
+
+def require_equal_read_counts(functions: Sequence[Any]) -> None:
+    read_counts = [function.invocations[-1].result["counts"]["read"] for function in functions]
+    if not 0 < min(read_counts) >= 0.99 * max(read_counts):
+        raise RuntimeError(f"the sweeps read {read_counts} orders; expected equal counts")
+
+
+def summarize_field(
+    rounds: Sequence[Sequence[SweepUsage]], field: str, measure: str, unit: str = "", **options: Any
+) -> Figure:
+    """Each round has one run of each installation. `options` are those of `summarize_samples`."""
+    samples = zip(*([getattr(usage, field) for usage in usages] for usages in rounds), strict=True)
+    return summarize_samples(measure, unit, samples, **options)
 
 
 class BenchmarkEnvironment(ExitStack):
@@ -91,16 +140,13 @@ class Deployment:
         self.tables = (
             functions.tables if "shadow_policy" in settings else replace(functions.tables, shadow=None)
         )
-        settings |= {"tables": self.tables, "warehouse": WAREHOUSE_SETTINGS}
-        if installation.has_unfilled_orders_setting:
-            settings["unfilled_orders"] = "fade"
+        settings |= {"tables": self.tables, "warehouse": WAREHOUSE_SETTINGS, "unfilled_orders": "fade"}
         self.variables: dict[str, str] = {
             **OFFLINE,
             **environment.api.environment,
             "AWS_ENDPOINT_URL_DYNAMODB": self.dynamodb.url,
             ENVIRONMENT_VARIABLE: json.dumps(msgspec.to_builtins(settings)),
         }
-        self.last_report: dict[str, Any] = {}
 
     def start_function(self, handler: str = "clock_handler.run_sweep") -> Any:
         runtime = LambdaRuntime(self.installation.bundle, handler, self.variables, timeout=900)
@@ -110,21 +156,19 @@ class Deployment:
         api = self._environment.api
         api.operations.clear()
         api.statements.clear()
-        self.dynamodb.calls.clear()
-        # The first invocation includes the start of the process.
-        cpu_seconds = read_cpu_seconds(function.pid) if function.invocations else 0
-        invocation = function.invoke({"now": self._environment.now})
-        cpu_seconds = read_cpu_seconds(function.pid) - cpu_seconds
-        self.last_report = invocation.result
-        if self.last_report["outcome"] != "stored":
-            raise RuntimeError(f"the sweep's outcome is {self.last_report['outcome']!r}; expected 'stored'")
-        return SweepUsage(
-            elapsed_ms=invocation.seconds * 1e3,
-            cpu_ms=cpu_seconds * 1e3,
-            peak_mib=read_peak_mib(function.pid),
-            log_kb=len(invocation.output.encode()) / 1e3,
-            request_count=len(api.operations) + self.dynamodb.calls.total(),
+        usage = invoke_sweep(function, self.dynamodb, self._environment.now)
+        return usage._replace(request_count=usage.request_count + len(api.operations))
+
+    def start_stack(self) -> dict[str, str]:
+        """Run one sweep, and return the environment variables with which a command finds the stack."""
+        function = self.start_function("fadebreaker.handler.handler")
+        if (invocation := function.invoke({})).failed:
+            raise RuntimeError(f"the sweep failed: {invocation.payload}")
+        lambda_api = self._environment.enter_context(
+            CallbackServer(lambda body: function.invoke(json.loads(body)).result)
         )
+        variables = self.variables | self._environment.enter_context(create_stack(self.tables))
+        return variables | {"AWS_ENDPOINT_URL_LAMBDA": lambda_api.url}
 
     def store_messages(self, orders: Sequence[Order]) -> None:
         """Store what the live handler would for `orders`, without the HTTP requests."""

@@ -8,13 +8,12 @@ from benchmarks.figures import Figure
 from benchmarks.installations import Installation
 from benchmarks.options import Options
 from benchmarks.processes import Usage, alternate_runs, run_command, summarize_usage
-from benchmarks.workloads import LARGEST, Size, generate_orders, write_input_files
+from benchmarks.workloads import Size, generate_orders, write_input_files
 from fadebreaker.backtest import synthetic
 from fadebreaker.common.timestamps import DAY
 
 USUAL_HISTORY = Size(19, 24_000, 14)
-MILLION_ORDER_HISTORY = Size(19, 1_000_000, 14)
-HUNDREDFOLD_HISTORY = Size(1_900, 2_400_000, 14)
+LARGE_HISTORY = Size(500, 700_000, 14)
 
 
 def _run_on_files(options: Options, size: Size, line: str) -> list[list[Usage]]:
@@ -33,17 +32,13 @@ def _run_on_files(options: Options, size: Size, line: str) -> list[list[Usage]]:
 
 
 def measure_run(options: Options, size: Size) -> Iterator[Figure]:
-    """With a new state file, the run also stores every filler, its events and the day's statistics."""
+    """With a new state file, the run also stores every filler, its events and the orders."""
     for name, option in (("run", ""), ("run --state", " --state state.db")):
         line = f"run --orders orders.csv --fillers fillers.csv --now latest{option}"
         samples = _run_on_files(options, size, line)
-        yield from summarize_usage(name, samples, min_time_ratio={LARGEST: 3}.get(size))
+        yield from summarize_usage(name, samples)
 
 
 def measure_backtest(options: Options, size: Size) -> Iterator[Figure]:
-    return summarize_usage(
-        "backtest",
-        _run_on_files(options, size, "backtest orders.csv --fillers fillers.csv"),
-        min_time_ratio={USUAL_HISTORY: 1, MILLION_ORDER_HISTORY: 3, HUNDREDFOLD_HISTORY: 1.5}.get(size),
-        min_memory_ratio={MILLION_ORDER_HISTORY: 2}.get(size),
-    )
+    samples = _run_on_files(options, size, "backtest orders.csv --fillers fillers.csv")
+    return summarize_usage("backtest", samples)

@@ -12,19 +12,13 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from fadebreaker_cdk.bundling import PYTHON_VERSION
 from tests.support.deployment import ARCHITECTURE
 from tests.support.environment import ROOT
 
 _BUNDLE_SCRIPT = """
-import json, pathlib, sys, msgspec
-if pathlib.Path("infra/bundle.py").exists():  # the layout of 7c5b552
-    from fadebreaker.settings import Settings as RuntimeSettings
-    from infra import bundle as bundling
-    bundling.PYTHON = sys.argv[3]
-else:
-    from fadebreaker.config.settings import RuntimeSettings
-    from fadebreaker_cdk import bundling
+import pathlib, sys, msgspec
+from fadebreaker.config.settings import RuntimeSettings
+from fadebreaker_cdk import bundling
 tables = dict.fromkeys(["state", "operations", "outcomes", "directory"], "table")
 settings = msgspec.convert({"tables": tables, "warehouse": {"cluster": "c"}, "live": True}, RuntimeSettings)
 bundling.build_bundle(pathlib.Path(sys.argv[1]), settings, sys.argv[2])
@@ -40,17 +34,11 @@ class Installation:
 
     @cached_property
     def bundle(self) -> Path:
-        """Built by the version's own code for the current Python, with `clock_handler` added."""
-        arguments = [str(self._bundle_directory), ARCHITECTURE, PYTHON_VERSION]
+        """Built by the version's own code, with `clock_handler` added."""
+        arguments = [str(self._bundle_directory), ARCHITECTURE]
         subprocess.run([self.python, "-c", _BUNDLE_SCRIPT, *arguments], cwd=self._root, check=True)
         shutil.copy(Path(__file__).with_name("clock_handler.py"), self._bundle_directory)
         return self._bundle_directory
-
-    @cached_property
-    def has_unfilled_orders_setting(self) -> bool:
-        """A version without the setting behaves as `unfilled_orders = "fade"` does."""
-        paths = (self._root / "lambda").rglob("settings.py")
-        return any("unfilled_orders" in path.read_text() for path in paths)
 
 
 def open_working_tree(temporary_directory: Path) -> Installation:

@@ -1,42 +1,38 @@
-"""The operator's commands on a state file and on a stack, each with a shadow policy."""
+"""The operator's commands on a state file and on a stack, each after one run with a shadow policy."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.environment import BenchmarkEnvironment, Deployment
-from benchmarks.figures import Figure, summarize_samples
+from benchmarks.figures import MAX_SLOWDOWN, Figure, summarize_samples
 from benchmarks.installations import Installation
 from benchmarks.options import Options
 from benchmarks.processes import Usage, alternate_runs, run_command
-from benchmarks.stacks import STACK_NAME, CallbackServer, create_stack
-from benchmarks.workloads import Size, write_input_files
+from benchmarks.stacks import STACK_NAME
+from benchmarks.workloads import USUAL, Size, write_input_files
 from fadebreaker.domain.decisions.policy import BUILT_IN
 
 _LINES = ("status", "explain {filler}", "log", "report", "compare", "block {filler} --for 2h")
-_COMMANDS_IN_BASELINE = ("--help", "status", "explain", "log", "block")
 _MAX_REPEAT_COUNT = 3
+_MAX_ADDED_MS = 60  # to the baseline's time, at the usual size
 
 
 def measure_commands(options: Options, size: Size) -> Iterator[Figure]:
-    """The baseline runs only the commands that 7c5b552 has, on its own state file."""
-    working_tree = options.installations[0]
+    """Each installation reads the state that its own sweep wrote."""
     with BenchmarkEnvironment(size, options.seed) as environment:
         write_input_files(environment.working_directory, environment.orders, environment.directory)
         filler = next(name for name in environment.directory.values() if "chronic" in name)
-        deployment = Deployment(environment, working_tree, shadow_policy=BUILT_IN["strict"])
-        function = deployment.start_function("fadebreaker.handler.handler")
-        deployment.last_report = function.invoke({}).result
-        lambda_api = environment.enter_context(
-            CallbackServer(lambda body: function.invoke(json.loads(body)).result)
-        )
-        variables = deployment.variables | environment.enter_context(create_stack(deployment.tables))
-        variables["AWS_ENDPOINT_URL_LAMBDA"] = lambda_api.url
+        variables = {
+            installation: Deployment(
+                environment, installation, shadow_policy=BUILT_IN["strict"]
+            ).start_stack()
+            for installation in options.installations
+        }
 
         def run_line(line: str, installation: Installation) -> Usage:
             state = f"state-{options.installations.index(installation)}.db"
             line = line.format(filler=filler, state=state)
-            return run_command(installation, line, environment.working_directory, variables)
+            return run_command(installation, line, environment.working_directory, variables[installation])
 
         for installation in options.installations:
             run_line(
@@ -45,14 +41,15 @@ def measure_commands(options: Options, size: Size) -> Iterator[Figure]:
         local_lines = ["--help", *(f"{line} --state {{state}}" for line in _LINES)]
         for line in (*local_lines, *(f"{line} --stack {STACK_NAME}" for line in (*_LINES, "doctor"))):
             name = line.split()[0]
-            has_baseline = line in local_lines and name in _COMMANDS_IN_BASELINE
             samples = alternate_runs(
-                options.installations if has_baseline else [working_tree],
-                partial(run_line, line),
-                min(options.repeat_count, _MAX_REPEAT_COUNT),
+                options.installations, partial(run_line, line), min(options.repeat_count, _MAX_REPEAT_COUNT)
             )
-            yield summarize_samples(
+            figure = summarize_samples(
                 name if name == line else f"{name} {line.split()[-2]}",
                 "ms",
-                ([usage.elapsed_seconds * 1e3 for usage in each] for each in samples),
+                ([usage.elapsed_seconds * 1e3 for usage in usages] for usages in samples),
+                max_ratio=MAX_SLOWDOWN,
             )
+            if size == USUAL and figure.baseline_value:
+                figure = figure._replace(max_value=figure.baseline_value + _MAX_ADDED_MS)
+            yield figure

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.figures import Figure, summarize_samples
+from benchmarks.figures import MAX_SLOWDOWN, Figure, summarize_samples
 from benchmarks.installations import Installation
 
 # A child's peak memory starts from its parent's, so a small intermediate process starts each command.
@@ -56,24 +56,17 @@ def alternate_runs(
     A short command runs `repeat_count` times after one discarded run, which compiles the libraries that it
     imports. A long command runs once.
     """
-    rounds = [[run(each) for each in installations]]
+    rounds = [list(map(run, installations))]
     if max(usage.elapsed_seconds for usage in rounds[0]) < _MAX_SHORT_COMMAND_SECONDS:
-        rounds = [[run(each) for each in installations] for _ in range(repeat_count)]
+        rounds = [list(map(run, installations)) for _ in range(repeat_count)]
     return [list(samples) for samples in zip(*rounds, strict=True)]
 
 
-def summarize_usage(
-    name: str,
-    samples: Sequence[Sequence[Usage]],
-    *,
-    max_seconds: float | None = None,
-    min_time_ratio: float | None = None,
-    min_memory_ratio: float | None = None,
-) -> Iterator[Figure]:
-    elapsed, cpu, memory = zip(*(zip(*each, strict=True) for each in samples), strict=True)
-    yield summarize_samples(f"{name}: time", "s", elapsed, max_value=max_seconds, min_ratio=min_time_ratio)
+def summarize_usage(name: str, samples: Sequence[Sequence[Usage]]) -> Iterator[Figure]:
+    elapsed, cpu, memory = zip(*(zip(*usages, strict=True) for usages in samples), strict=True)
+    yield summarize_samples(f"{name}: time", "s", elapsed, max_ratio=MAX_SLOWDOWN)
     yield summarize_samples(f"{name}: CPU", "s", cpu)
-    yield summarize_samples(f"{name}: peak memory", "MiB", memory, min_ratio=min_memory_ratio)
+    yield summarize_samples(f"{name}: peak memory", "MiB", memory)
 
 
 def read_cpu_seconds(pid: int) -> float:

@@ -28,7 +28,8 @@ class Size(NamedTuple):
 
 
 USUAL = Size(19, 1_196)
-LARGEST = Size(5_000, 500_000)
+LARGE = Size(500, 50_000)
+_DECAY_START_BLOCK = 1000
 
 
 def build_profiles(size: Size) -> list[synthetic.Profile]:
@@ -51,11 +52,11 @@ def _generate_history(size: Size, seed: int, extra_seconds: int) -> tuple[list[O
 
 
 def generate_orders(
-    size: Size, seed: int, now: int, *, extra_seconds: int = 0
+    size: Size, seed: int, now: int, *, extra_seconds: int = 0, id_seed: int = 0
 ) -> tuple[list[Order], dict[str, str]]:
     """Return the orders by deadline, and the directory. Orders continue for `extra_seconds` after `now`."""
     orders, directory = _generate_history(size, seed, extra_seconds)
-    random, offset = Random(seed), now - size.day_count * DAY - synthetic.START
+    random, offset = Random(id_seed), now - size.day_count * DAY - synthetic.START
 
     def generate_quote_id() -> str:
         digits = random.randbytes(16).hex()
@@ -72,6 +73,22 @@ def generate_orders(
             fill_time=order.fill_time and order.fill_time + offset,
         )
         for order in orders
+    ], directory
+
+
+def generate_posted_orders(
+    size: Size, seed: int, now: int, *, extra_seconds: int
+) -> tuple[list[Order], dict[str, str]]:
+    """Return the attributed orders by post time, with the block numbers that the order service reports."""
+    orders, directory = generate_orders(size, seed, now, extra_seconds=extra_seconds)
+    return [
+        replace(
+            order,
+            decay_start_block=_DECAY_START_BLOCK,
+            fill_block=_DECAY_START_BLOCK + (order.fill_blocks or 0),
+        )
+        for order in sorted(orders, key=attrgetter("posted_at"))
+        if order.address in directory
     ], directory
 
 

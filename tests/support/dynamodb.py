@@ -11,7 +11,7 @@ import uuid
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from math import ceil
 
@@ -96,7 +96,7 @@ class FakeDynamoDB(LoopbackServer):
 
     def GetItem(self, request):
         item = self._get_item(request["TableName"], request["Key"])
-        self._count_read(_compute_size(item), request)
+        self._count_read(compute_item_size(item), request)
         return {"Item": item} if item else {}
 
     def PutItem(self, request):
@@ -134,15 +134,17 @@ class FakeDynamoDB(LoopbackServer):
         _require(len(json.dumps(request)) <= 4 * _PAGE_BYTES, "a transaction holds 4 MB")
         current = [self._get_item(*target) for target in targets]
         results = [
-            _evaluate_condition(action, "ConditionExpression", item)
+            _compile_condition(action, "ConditionExpression")(item)
             for (_, action), item in zip(actions, current, strict=True)
         ]
         if not all(results):
+            for item in current:  # a cancelled transaction consumes capacity too
+                self._count_write(compute_item_size(item), weight=2)
             reasons = [{"Code": "None" if is_met else "ConditionalCheckFailed"} for is_met in results]
             raise FakeServiceError("TransactionCanceledException", CancellationReasons=reasons)
         for (kind, action), item in zip(actions, current, strict=True):
             if kind == "ConditionCheck":
-                self.units["write"] += 2 * ceil(max(_compute_size(item), 1) / 1024)
+                self._count_write(compute_item_size(item), weight=2)
             else:
                 self._store_item(
                     action["TableName"], action.get("Item") or _apply_update(action, item), weight=2
@@ -164,14 +166,11 @@ class FakeDynamoDB(LoopbackServer):
             indexed = self._frozen_items[table] if table in self._frozen_items else self._list_items(table)
             items = [item for item in indexed if item.get(key_name) == key and key_names[-1] in item]
         ordered = sorted(
-            items,
+            filter(_compile_condition(request, "KeyConditionExpression"), items),
             key=lambda item: _decode_value(item[key_names[-1]]),
             reverse=not request.get("ScanIndexForward", True),
         )
-        return self._build_page(
-            request,
-            [item for item in ordered if _evaluate_condition(request, "KeyConditionExpression", item)],
-        )
+        return self._build_page(request, ordered)
 
     def Scan(self, request):
         table = request["TableName"]
@@ -199,10 +198,10 @@ class FakeDynamoDB(LoopbackServer):
             start = next(index for index in candidates if last_key <= items[index].items()) + 1
         end, size = start, 0
         while end < len(items) and size < self.page_bytes and end - start < request.get("Limit", len(items)):
-            end, size = end + 1, size + _compute_size(items[end])
+            end, size = end + 1, size + compute_item_size(items[end])
         self._count_read(size, request)
         self._page_end = end
-        page = [item for item in items[start:end] if _evaluate_condition(request, "FilterExpression", item)]
+        page = list(filter(_compile_condition(request, "FilterExpression"), items[start:end]))
         if names := request.get("ProjectionExpression"):
             page = [{name: item[name] for name in names.split(", ")} for item in page]
         continuation = (
@@ -230,17 +229,22 @@ class FakeDynamoDB(LoopbackServer):
         return self.tables[table].get(partition, {}).get(sort, {})
 
     def _store_item(self, table, item, weight=1):
-        _require((size := _compute_size(item)) <= _ITEM_BYTES, "an item holds 400 KB")
+        _require((size := compute_item_size(item)) <= _ITEM_BYTES, "an item holds 400 KB")
         partition, sort = self._get_key(table, item)
+        replaced_size = compute_item_size(self.tables[table][partition].get(sort, {}))
         self.tables[table][partition][sort] = item
         self._scanned_items.pop(table, None)
-        self.units["write"] += weight * ceil(size / 1024)
+        self._count_write(max(size, replaced_size), weight)
 
     def _delete_item(self, table, key):
         partition, sort = self._get_key(table, key)
         item = self.tables[table][partition].pop(sort, key)
         self._scanned_items.pop(table, None)
-        self.units["write"] += ceil(_compute_size(item) / 1024)
+        self._count_write(compute_item_size(item))
+
+    def _count_write(self, size, weight=1):
+        """Writes to indexes are not counted: fadebreaker writes no table that has one."""
+        self.units["write"] += weight * ceil(max(size, 1) / 1024)
 
     def _count_read(self, size, request):
         self.units["read"] += ceil(max(size, 1) / 4096) * (1 if request.get("ConsistentRead") else 0.5)
@@ -259,12 +263,20 @@ def _require(condition, rule):
         raise FakeServiceError("ValidationException", rule)
 
 
-def _compute_size(item):
-    return sum(
-        len(name) + len(str(value)) * (3 if kind == "B" else 4) // 4
-        for name, attribute in item.items()
-        for kind, value in attribute.items()
-    )
+def compute_item_size(item):
+    """As in "DynamoDB item sizes and formats", in the developer guide."""
+    size = 0
+    for name, attribute in item.items():
+        if "S" in attribute:
+            size += len(name) + len(attribute["S"].encode())
+        elif "N" in attribute:
+            size += len(name) + (len(attribute["N"].strip("-0.")) + 1) // 2 + 1
+        elif "B" in attribute:  # Base64, or bytes if the call bypassed HTTP
+            value = attribute["B"]
+            size += len(name) + (len(value) if isinstance(value, bytes) else len(value.rstrip("=")) * 3 // 4)
+        else:
+            size += len(name) + len(str(attribute))
+    return size
 
 
 def _decode_value(attribute):
@@ -290,12 +302,12 @@ def _compile_expression(expression):
     )
 
 
-def _evaluate_condition(request, kind, item):
+def _compile_condition(request, kind):
     if not (expression := request.get(kind)):
-        return True
+        return lambda item: True
     for placeholder, name in request.get("ExpressionAttributeNames", {}).items():
         expression = expression.replace(placeholder, name)
-    return _compile_expression(expression)(item, request.get("ExpressionAttributeValues"))
+    return partial(_compile_expression(expression), values=request.get("ExpressionAttributeValues"))
 
 
 def _apply_update(action, item):
