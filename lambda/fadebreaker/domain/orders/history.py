@@ -33,6 +33,8 @@ def get_order_key(order: Order) -> str:
 
 def merge_rows(entries: HistoryEntries, rows: Iterable[Order], *, has_order_service: bool) -> list[Order]:
     """Return every order of `entries` and of `rows` once. `rows` must have no duplicates."""
+    if not entries:
+        return list(rows)
     remaining, merged = dict(entries), []
     for row in rows:
         # An order that was first read without its hash is stored under its quote id.

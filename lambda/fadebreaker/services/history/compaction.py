@@ -22,7 +22,7 @@ from fadebreaker.services.history.items import (
 from fadebreaker.services.records import ItemWrite
 
 APPEND_SUFFIX = "append"
-_MERGED_SUFFIX = "merged"  # sorts after APPEND_SUFFIX
+MERGED_SUFFIX = "merged"  # sorts after APPEND_SUFFIX
 _DELAY_SECONDS = 2 * HOUR  # after a bucket's end, by when a warehouse has loaded its outcomes
 _MIN_APPEND_COUNT = 4
 
@@ -45,7 +45,7 @@ def _compact_bucket(context: AppContext, bucket: Bucket) -> None:
     revision, expires = parse_segment_key(bucket.sort_keys[-1])[1], bucket.start + TTL_SECONDS
     entries = [bucket.entries[key] for key in sorted(bucket.entries)]  # so that two runs write the same items
     writes = [
-        ItemWrite(get_segment_key(bucket.start, revision, f"{_MERGED_SUFFIX}{number:04d}"), body, expires)
+        ItemWrite(get_segment_key(bucket.start, revision, f"{MERGED_SUFFIX}{number:04d}"), body, expires)
         for number, body in enumerate(encode_segments(Segment(entries, sorted(bucket.removed_keys))))
     ]
     partition, sort_keys = get_segment_partition(bucket.start), [write.key[1] for write in writes]

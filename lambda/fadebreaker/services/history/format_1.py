@@ -44,17 +44,20 @@ class _OrderSegment(_StatisticsSegment, frozen=True):
     fade_ids: dict[int, tuple[str, str]]  # by index in `keys`
 
 
-def load_cached_entries(context: AppContext, last_run: LastRun) -> dict[str, HistoryEntry]:
+def load_cached_entries(context: AppContext, last_run: LastRun | None) -> dict[str, HistoryEntry]:
     """Return the orders of the snapshots and the status cache, with which the history starts.
 
     The order service cannot repeat every status: it soon rewrites `insufficient-funds` to `expired`.
     """
+    known_at = last_run.at if last_run else context.clock()
     statuses = deduplicate_orders(context.store.list_format_1_statuses()) if context.order_service else []
-    entries = [HistoryEntry(order, order.filler_id, last_run.at) for order in statuses]
-    for filler, orders in context.store.list_format_1_snapshots() if last_run.has_snapshots else ():
+    entries = [HistoryEntry(order, order.filler_id, known_at) for order in statuses]
+    for filler, orders in (
+        context.store.list_format_1_snapshots() if last_run and last_run.has_snapshots else ()
+    ):
         entries += [
             HistoryEntry(
-                replace(order, is_outcome_reported=False), filler, last_run.at * order.is_outcome_reported
+                replace(order, is_outcome_reported=False), filler, known_at * order.is_outcome_reported
             )
             for order in orders
         ]

@@ -5,9 +5,10 @@ replaces or removes orders. One index item, on which every append is conditional
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
-from sys import intern
+from itertools import count, repeat
+from types import GenericAlias
 from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, defstruct, json
@@ -30,7 +31,11 @@ COUNTS_PARTITION = "history#counts"
 SEGMENT_PARTITIONS = tuple(f"history#orders#{number}" for number in range(4))
 _MAX_SEGMENT_ORDER_COUNT = 3000  # at about 80 bytes each
 _ORDER_FIELDS = fields(Order)
-_ID_FIELD_NAMES = ("quote_id", "order_hash")
+# Addresses, tokens and fillers repeat, so each is stored once and referred to by its index.
+_REPEATED_TEXT_NAMES = {field.name for field in _ORDER_FIELDS if field.type is str} - {
+    "quote_id",
+    "order_hash",
+}
 
 type Span = tuple[int, int]  # a start and an exclusive end
 
@@ -56,7 +61,10 @@ class Segment(Struct, frozen=True):
 # One list for each field of `Order`, omitted if every order has the field's default.
 _OrderColumns: Any = defstruct(
     "_OrderColumns",
-    [(field.name, list[field.type], []) for field in _ORDER_FIELDS],  # type: ignore[name-defined]
+    [
+        (field.name, GenericAlias(list, int if field.name in _REPEATED_TEXT_NAMES else field.type), [])
+        for field in _ORDER_FIELDS
+    ],
     omit_defaults=True,
 )
 
@@ -66,7 +74,8 @@ class _StoredSegment(Struct, frozen=True, omit_defaults=True):
 
     format: Literal[2]
     orders: _OrderColumns
-    fillers: list[str]
+    texts: list[str]
+    fillers: list[int]
     known_at: list[int]
     removed_keys: Sequence[str] = ()
     load_lags: list[int] = []  # omitted if all are 0
@@ -149,17 +158,24 @@ def encode_segments(segment: Segment) -> Iterator[bytes]:
 def _encode_segment(segment: Segment) -> bytes:
     entries = segment.entries
     columns = zip(*[astuple(entry.order) for entry in entries], strict=True) if entries else repeat(())
+    index_by_text: defaultdict[str, int] = defaultdict(count().__next__)
     orders = {
-        field.name: column
+        field.name: list(map(index_by_text.__getitem__, column))
+        if field.name in _REPEATED_TEXT_NAMES
+        else column
         for field, column in zip(_ORDER_FIELDS, columns, strict=False)
         if field.required or column.count(field.default) < len(column)
     }
-    fillers, known_at = [entry.filler for entry in entries], [entry.known_at for entry in entries]
+    fillers, known_at = (
+        [index_by_text[entry.filler] for entry in entries],
+        [entry.known_at for entry in entries],
+    )
     load_lags = [entry.load_lag for entry in entries]
     return encode_item(
         _StoredSegment(
             2,
             _OrderColumns(**orders),
+            list(index_by_text),
             fillers,
             known_at,
             segment.removed_keys,
@@ -177,18 +193,17 @@ def decode_order_ids(body: bytes) -> list[str] | None:
 def decode_segment(body: bytes) -> Segment | None:
     if (stored := decode_item(body, _StoredSegment)) is None:
         return None
-    columns = []
+    order_count, get_text = len(stored.fillers), stored.texts.__getitem__
+    columns: list[Iterable[Any]] = []
     for field, column in zip(_ORDER_FIELDS, astuple(stored.orders), strict=True):
-        # Addresses, tokens and fillers repeat, and their copies would be most of a window's memory.
-        is_repeated_text = field.type is str and field.name not in _ID_FIELD_NAMES
-        default_column = [] if field.required else [field.default] * len(stored.fillers)
-        columns.append((list(map(intern, column)) if is_repeated_text else column) or default_column)
-    orders, fillers = map(Order, *columns, strict=True), map(intern, stored.fillers)
-    load_lags = stored.load_lags or [0] * len(stored.fillers)
+        if not (column or field.required):
+            columns.append(repeat(field.default, order_count))
+        else:
+            columns.append(map(get_text, column) if field.name in _REPEATED_TEXT_NAMES else column)
+    orders, fillers = map(Order, *columns, strict=True), map(get_text, stored.fillers)
+    load_lags = stored.load_lags or [0] * order_count
     try:
-        return Segment(
-            list(map(HistoryEntry, orders, fillers, stored.known_at, load_lags, strict=True)),
-            stored.removed_keys,
-        )
-    except ValueError:  # the columns differ in length
+        entries = list(map(HistoryEntry, orders, fillers, stored.known_at, load_lags, strict=True))
+    except IndexError, ValueError:  # an index has no text, or the columns differ in length
         return None
+    return Segment(entries, stored.removed_keys)

@@ -67,8 +67,7 @@ def load_history(
         cached_buckets[start] = decode_bucket(start, items)
     context.cache.put_buckets(index, cached_buckets)
     buckets = {start: cached_buckets[start] for start in starts}
-    last_run = fleet_record.last_run
-    entries = load_cached_entries(context, last_run) if last_run and index_body is None else {}
+    entries = load_cached_entries(context, fleet_record.last_run) if index_body is None else {}
     for bucket in buckets.values():
         entries |= bucket.entries
     return OrderHistory(index=index, index_body=index_body, buckets=buckets, entries=entries)

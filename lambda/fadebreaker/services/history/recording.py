@@ -13,7 +13,7 @@ from fadebreaker.domain.orders.history import HistoryEntry, find_changed_entries
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.buckets import Bucket
-from fadebreaker.services.history.compaction import APPEND_SUFFIX, compact_buckets
+from fadebreaker.services.history.compaction import APPEND_SUFFIX, MERGED_SUFFIX, compact_buckets
 from fadebreaker.services.history.counts import count_entries
 from fadebreaker.services.history.items import (
     BUCKET_SECONDS,
@@ -171,8 +171,9 @@ def _iterate_bucket_writes(
         if has_counts:  # so that a run which ends between two transactions leaves no outdated counts
             yield ItemWrite(counts_key, b"", expires)
         bucket.apply_segment(segment)
+        suffix = APPEND_SUFFIX if bucket.sort_keys else MERGED_SUFFIX  # a first write needs no compaction
         for revision, body in enumerate(encode_segments(segment), start=index.revision + 1):
-            key = get_segment_key(bucket.start, revision, APPEND_SUFFIX)
+            key = get_segment_key(bucket.start, revision, suffix)
             bucket.sort_keys.append(key[1])
             yield ItemWrite(key, body, expires)
     if has_counts and bucket.is_readable and (segment or end > index.counted_through):
