@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fadebreaker.common.redaction import format_display_names, redact_urls
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.transitions import Decision, list_counted_fades
-from fadebreaker.domain.events import AuditEvent, EventType
+from fadebreaker.domain.events import AuditEvent, EventType, drop_cancelled_revocations
 from fadebreaker.domain.orders.aggregation import build_windows
 from fadebreaker.domain.orders.classification import (
     EXCLUDED,
@@ -139,8 +139,9 @@ def _list_excuses(reader: HistoryReader, order: Order, filler: str) -> list[Excu
 def _list_blocks(reader: HistoryReader, filler: str) -> list[tuple[CountingBlock, AuditEvent]]:
     """Return the automatic blocks and extensions of the filler and of its previous ids, oldest first."""
     filler_ids = [filler, *(old for old, new in reader.current_ids.items() if new == filler)]
-    event_types = (EventType.BLOCK, EventType.EXTEND, EventType.REVOKE)
+    event_types = (EventType.BLOCK, EventType.EXTEND, EventType.REVOKE, EventType.REINSTATE)
     events = [*reader.context.store.list_events(name, event_types=event_types) for name in filler_ids]
+    events = drop_cancelled_revocations(events)
     revoked_times = {*event.revoked_blocks for event in events}
     return [
         (
