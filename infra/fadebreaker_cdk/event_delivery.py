@@ -51,6 +51,7 @@ class EventDelivery(Construct):
             dead_letter_queue_url=self.dead_letter_queue.queue_url,
             topic_arn=self.topic.topic_arn if self.topic else None,
             slack_webhook_secret_arn=config.slack_webhook_secret_arn,
+            notify_near_threshold=config.notify_near_threshold,
         )
         self._environment = {ENVIRONMENT_VARIABLE: msgspec.json.encode(settings).decode()}
         self.function = self._create_stream_function(event_bus_arn)

@@ -130,6 +130,7 @@ class DeploymentConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     alarm_topic_arn: TopicArn | None = None
     notification_emails: tuple[EmailAddress, ...] = ()
     slack_webhook_secret_arn: SecretArn | None = None
+    notify_near_threshold: bool = False
     charted_fillers: Annotated[int, Meta(ge=0, le=500)] | None = None
     metrics_service: MetricsService | None = None
     tags: dict[str, str] = {}

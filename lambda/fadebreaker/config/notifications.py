@@ -14,3 +14,4 @@ class NotificationSettings(Struct, frozen=True, kw_only=True, omit_defaults=True
     dead_letter_queue_url: str
     topic_arn: str | None = None
     slack_webhook_secret_arn: str | None = None
+    notify_near_threshold: bool = False

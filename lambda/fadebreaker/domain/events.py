@@ -25,6 +25,7 @@ class EventType(StrEnum):
     EXTEND = "extend"
     DECAY = "decay"
     WITHHELD = "withheld"
+    NEAR_THRESHOLD = "near-threshold"
     REVOKE = "revoke"
     REINSTATE = "reinstate"
     INCIDENT = "incident"
@@ -59,6 +60,7 @@ class DecisionDetails(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     block_duration_seconds: int = 0
     # For each chain with an order in the fade rate: its id (0 if unknown), fade count and order count.
     chains: tuple[tuple[int, int, int], ...] = ()
+    headroom: int | None = None  # from `compute_headroom`, for the state after the decision
 
 
 class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=EXTERNAL_NAMES):
@@ -67,6 +69,7 @@ class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     by: str
     reason: str
     filler: str | None = None
+    name: str = ""  # the filler's, at that time
     before: FillerState | None = None
     after: FillerState | None = None
     controls_before: FleetControls | None = None

@@ -32,7 +32,8 @@ def stream_handler(event: dict[str, Any], context: object) -> dict[str, int]:
     """
     settings = _get_settings()
     events, dead_letters = _decode_records(event["Records"], settings.deployment)
-    if settings.topic_arn and (notification := build_notification(events)):
+    notification = build_notification(events, includes_warnings=settings.notify_near_threshold)
+    if settings.topic_arn and notification:
         dead_letters += _publish_notification(notification, settings.topic_arn)
     failed_entries = put_events(_get_client("events"), settings.event_bus, events)
     for error_message, entries in failed_entries.items():

@@ -105,3 +105,11 @@ def describe_single_chain(chains: Sequence[tuple[int | None, int, int]]) -> str:
     chain_ids = [chain_id for chain_id, fade_count, _ in chains if fade_count]
     is_single = len(chains) > 1 and len(chain_ids) == 1 and chain_ids[0]
     return f"all fades on chain {chain_ids[0]}" if is_single else ""
+
+
+def describe_warning(details: DecisionDetails) -> str:
+    scores = details.scores
+    return (
+        f"{scores.fade_count} of {format_count(scores.order_count, 'order')} faded; "
+        f"{format_count(details.headroom or 0, 'more fade')} would block it"
+    )

@@ -47,6 +47,8 @@ class ExcuseUndo(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class FillerRecord(Struct, frozen=True, kw_only=True):
     state: FillerState = INITIAL_STATE
+    name: str = ""  # from its newest order that has one
+    warned_at: int = 0  # its latest `near-threshold` event
     details: DecisionDetails | None = None
     note: str = ""  # why it is blocked, or what a command has done since its last run
     past_blocks: BlockSpans = ()  # recent automatic blocks
@@ -161,4 +163,8 @@ class Transaction(Struct, frozen=True, kw_only=True):
 
     @property
     def events(self) -> list[AuditEvent]:
-        return [*self.fleet_events, *(event for update in self.updates for event in update.events)]
+        """A filler's event carries its name, because the consumers of the log's stream read no record."""
+        return [
+            *self.fleet_events,
+            *(replace(event, name=update.record.name) for update in self.updates for event in update.events),
+        ]

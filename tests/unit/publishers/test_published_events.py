@@ -119,7 +119,7 @@ def test_extension_has_figures_of_orders_during_block(harness):
 
 @pytest.mark.parametrize("event_type", EventType)
 def test_every_event_type_except_decay_has_wording(event_type):
-    notification = build_notification([make_event(event_type)])
+    notification = build_notification([make_event(event_type)], includes_warnings=True)
 
     if event_type is EventType.DECAY:
         assert notification is None
@@ -173,7 +173,7 @@ def test_user_text_stays_text_within_sns_and_slack_limits(rows):
     ]
     events.append(make_event())
 
-    notification = build_notification(events)
+    notification = build_notification(events, includes_warnings=True)
     payload = build_slack_payload(notification)
 
     reported_count = sum(event.event != EventType.DECAY for event in events)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fadebreaker.adapters.formats import cell_parsers
 from fadebreaker.adapters.formats.cell_parsers import normalize_name
+from fadebreaker.common.filler_names import sanitize_name
 from fadebreaker.common.redaction import escape_control_characters, redact_urls
 from fadebreaker.common.timestamps import RoundedTimestampError
 from fadebreaker.domain.orders.order import Order
@@ -46,6 +47,11 @@ def _cache_parser(parse_cell: Callable[[str], Any]) -> Callable[[str], Any]:
     return _CachedParser(parse_cell).__getitem__
 
 
+def _parse_filler_name(cell: str) -> str:
+    """Never raises: a row that was rejected for its name would hide a fade."""
+    return cell_parsers.parse_text(sanitize_name(cell))
+
+
 _SCHEMA = frozendict(
     quoteId=_Column("quote_id", cell_parsers.parse_quote_id),
     orderHash=_Column("order_hash", cell_parsers.parse_order_hash),
@@ -64,10 +70,11 @@ _SCHEMA = frozendict(
     fillerId=_Column("filler_id", _cache_parser(cell_parsers.parse_filler_id)),
     decayStartBlock=_Column("decay_start_block", cell_parsers.parse_block_number),
     fillBlock=_Column("fill_block", cell_parsers.parse_fill_block),
+    fillerName=_Column("filler_name", _cache_parser(_parse_filler_name)),
 )
 ALL_COLUMNS = tuple(_SCHEMA)
 COLUMNS_BY_KEY = frozendict({normalize_name(name): name for name in ALL_COLUMNS})
-POSTED_ORDER_COLUMNS = ("fillerId", "decayStartBlock", "fillBlock")
+POSTED_ORDER_COLUMNS = ("fillerId", "decayStartBlock", "fillBlock", "fillerName")
 COLUMNS = tuple(name for name in ALL_COLUMNS if name not in POSTED_ORDER_COLUMNS)  # those that Redshift has
 IDENTITY_COLUMNS = ("rfqFiller", "quoteId", "orderType", "postTimestamp", "deadline")
 TIME_COLUMNS = ("postTimestamp", "deadline", "decayStartTime", "fillTimestamp")

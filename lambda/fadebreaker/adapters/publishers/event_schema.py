@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from fadebreaker.common.redaction import compute_digest, format_display_name, redact_urls
 from fadebreaker.domain.controls import Incident
+from fadebreaker.domain.decisions.headroom import can_be_blocked
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.events import AuditEvent, EventType
@@ -32,6 +33,7 @@ class PublishedDecision(Struct, frozen=True, kw_only=True):
     fades: int
     orders: int
     fade_rate: Annotated[float, Meta(description="The smoothed rate, from 0 to 1.")]
+    fades_until_block: Annotated[int, Meta(description="Null for a blocked or exempt filler.")] | None
 
 
 class PublishedIncident(Struct, frozen=True, kw_only=True):
@@ -67,6 +69,7 @@ class PublishedEvent(Struct, frozen=True, kw_only=True):
     by: Annotated[str, Meta(description='"sweep", "live lane", or the caller of a command.')]
     reason: Annotated[str, Meta(description="Untrusted text: escape it before you display it.")]
     filler: Annotated[str, Meta(description="The filler's id without credentials.")] | None
+    name: Annotated[str, Meta(description="The filler's name: untrusted text, and not unique.")] | None
     before: PublishedState | None
     after: PublishedState | None
     decision: PublishedDecision | None
@@ -92,6 +95,7 @@ def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> 
         by=_redact_text(event.by, event.filler),
         reason=_redact_text(event.reason, event.filler),
         filler=event.filler and format_display_name(event.filler),
+        name=event.name or None,
         before=_convert_state(event.before) if event.before else None,
         after=_convert_state(event.after) if event.after else None,
         decision=_convert_decision(event),
@@ -134,6 +138,9 @@ def _convert_decision(event: AuditEvent) -> PublishedDecision | None:
         fades=fade_count,
         orders=order_count,
         fade_rate=fade_rate,
+        fades_until_block=event.details.headroom
+        if event.after and can_be_blocked(event.after, event.at)
+        else None,
     )
 
 

@@ -16,6 +16,7 @@ class LogPublisher:
             logger.info(
                 event.event,
                 filler=event.filler and format_display_name(event.filler),
+                filler_name=event.name or None,
                 reason=event.reason,
                 blocked_until=event.after and event.after.blocked_until,
                 filler_level=event.after and event.after.level,

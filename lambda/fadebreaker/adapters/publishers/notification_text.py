@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from fadebreaker.adapters.publishers.event_schema import PublishedEvent, truncate_text
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, EventType
@@ -21,6 +22,7 @@ _WORDING: frozendict[str, tuple[str, str]] = frozendict(
         EventType.BLOCK: ("block", "was blocked"),
         EventType.EXTEND: ("extension", "had its block extended"),
         EventType.WITHHELD: ("withheld block", "was not blocked, because of the fleet cap"),
+        EventType.NEAR_THRESHOLD: ("warning", "is close to a block"),
         EventType.REVOKE: ("revocation", "had a block revoked"),
         EventType.REINSTATE: ("reinstatement", "had a revoked block reinstated"),
         EventType.INCIDENT: ("incident", "An incident was detected"),
@@ -46,12 +48,15 @@ class Notification(Struct, frozen=True, kw_only=True):
     body: str  # one line for each event
 
 
-def build_notification(events: Sequence[PublishedEvent]) -> Notification | None:
+def build_notification(
+    events: Sequence[PublishedEvent], *, includes_warnings: bool = False
+) -> Notification | None:
     """None if there is nothing to report. A level that decays is routine, so it is omitted."""
-    # Fleet-wide events come first, so that truncation never drops an incident or a stop.
+    omitted_types = {EventType.DECAY} if includes_warnings else {EventType.DECAY, EventType.NEAR_THRESHOLD}
+    # Fleet-wide events come first and warnings last, so that truncation drops the least important lines.
     reported = sorted(
-        (event for event in events if event.event != EventType.DECAY),
-        key=lambda event: (event.filler is not None, event.at),
+        (event for event in events if event.event not in omitted_types),
+        key=lambda event: (event.filler is not None, event.event == EventType.NEAR_THRESHOLD, event.at),
     )
     if not reported:
         return None
@@ -68,7 +73,7 @@ def build_notification(events: Sequence[PublishedEvent]) -> Notification | None:
 
 def _format_line(event: PublishedEvent) -> str:
     predicate = _WORDING.get(event.event, _UNKNOWN_WORDING)[1]
-    filler = truncate_text(event.filler or "", _MAX_NAME_LENGTH)
+    filler = format_filler_label(truncate_text(event.filler or "", _MAX_NAME_LENGTH), event.name)
     if predicate[0].isupper():  # a whole sentence
         statement = f"{predicate} for {filler}" if filler else predicate
     else:

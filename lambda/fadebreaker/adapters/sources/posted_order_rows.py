@@ -15,6 +15,7 @@ _ATTRIBUTE_BY_COLUMN = frozendict(
     orderHash="orderHash",
     rfqFiller="fillerAddress",
     fillerId="filler",
+    fillerName="fillerName",
     orderType="orderType",
     postTimestamp="postedAt",
     deadline="deadline",

@@ -31,6 +31,8 @@ class _Extension(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     exempt_until: int = 0
     probation: ProbationState | None = None
     details: DecisionDetails | None = None
+    name: str = ""
+    warned_at: int = 0
     note: str = ""
     past_blocks: tuple[tuple[int, int], ...] = ()
     manual_block: tuple[int, int] | None = None
@@ -77,6 +79,8 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
             manual_block=extension.manual_block,
         ),
         details=extension.details,
+        name=extension.name,
+        warned_at=extension.warned_at,
         note=extension.note,
         past_blocks=extension.past_blocks,
         addresses=extension.addresses,
@@ -106,6 +110,8 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         probation=state.probation,
         manual_block=state.manual_block,
         details=record.details,
+        name=record.name,
+        warned_at=record.warned_at,
         note=record.note,
         past_blocks=record.past_blocks,
         addresses=record.addresses,

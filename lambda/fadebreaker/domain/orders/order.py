@@ -45,6 +45,7 @@ class Order(Struct, frozen=True, order=True, gc=False, array_like=True):
     filler_id: str = ""  # the quoting filler, if the source has it; takes precedence over the directory
     decay_start_block: int | None = None
     fill_block: int | None = None
+    filler_name: str = ""  # as the source gave it with this order
 
     @property
     def is_filled(self) -> bool:
@@ -103,7 +104,7 @@ _STATUS_PRECEDENCE = [
 ]
 _POSTED_FIELDS = (
     *("order_hash", "address", "order_type", "posted_at", "deadline"),
-    *("chain_id", "token_in", "token_out", "decay_start", "filler_id", "decay_start_block"),
+    *("chain_id", "token_in", "token_out", "decay_start", "filler_id", "decay_start_block", "filler_name"),
 )
 _get_posted_fields = attrgetter(*_POSTED_FIELDS)
 

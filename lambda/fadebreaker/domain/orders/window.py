@@ -65,6 +65,27 @@ class SlidingWindow:
         """Yield the counted orders."""
         return chain.from_iterable(orders[-self._capacity :] for orders in self._by_address.values())
 
+    def copy_at(self, now: int) -> SlidingWindow:
+        """Return an independent window that has slid to `now`."""
+        window = object.__new__(SlidingWindow)
+        window._capacity, window._window_seconds = self._capacity, self._window_seconds
+        window._orders = self._orders.copy()
+        window._by_address = defaultdict(
+            list, {key: orders.copy() for key, orders in self._by_address.items()}
+        )
+        window.clean_deadlines, window.fade_deadlines = (
+            self.clean_deadlines.copy(),
+            self.fade_deadlines.copy(),
+        )
+        window.slide_to(now)
+        return window
+
+    def list_addresses(self) -> list[str]:
+        """Return the addresses, the one with the latest post time first."""
+        return sorted(
+            self._by_address, key=lambda key: (self._by_address[key][-1].posted_at, key), reverse=True
+        )
+
     def add_order(self, added: ClassifiedOrder) -> None:
         if self._orders and added.deadline < self._orders[-1].deadline:  # a late outcome
             insort(self._orders, added, key=_get_deadline)

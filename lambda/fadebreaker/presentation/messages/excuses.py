@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.presentation.phrases import (
     describe_excuse,
     describe_state_change,
@@ -54,7 +55,8 @@ def _describe_excuse_added(response: ExcuseAddedResponse) -> Iterator[str]:
     verb = "Would revoke" if response.is_preview else "Revoked"
     for change in response.revoked:
         effects = describe_state_change(change.before, change.after, response.now)
-        yield f"{verb} a block of {change.filler}: {effects or 'its scoring window is restored'}."
+        label = format_filler_label(change.filler, change.name)
+        yield f"{verb} a block of {label}: {effects or 'its scoring window is restored'}."
     if not response.revoked:
         yield f"{verb} no block."
     if response.still_blocked:
@@ -91,6 +93,7 @@ def _render_excuse_withdrawn(response: ExcuseWithdrawnResponse) -> ExcuseWithdra
     lines = [f"{action}. Its fades then count again{effect}."]
     for change in response.reinstated:
         effects = describe_state_change(change.before, change.after, response.now)
+        label = format_filler_label(change.filler, change.name)
         verb = "Would reinstate" if response.is_preview else "Reinstated"
-        lines.append(f"{verb} a block of {change.filler}: {effects or 'its scoring window is restored'}.")
+        lines.append(f"{verb} a block of {label}: {effects or 'its scoring window is restored'}.")
     return set_message(response, lines, is_preview=response.is_preview)

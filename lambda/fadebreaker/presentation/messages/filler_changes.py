@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_relative_time
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.events import EventType
@@ -25,7 +26,7 @@ def render_changes(response: FillerChange | FillerChangeList | UnblockAllRespons
 
 
 def _describe_filler_change(change: FillerChange) -> str:
-    name, now, before = change.filler, change.now, change.before
+    name, now, before = format_filler_label(change.filler, change.name), change.now, change.before
     is_, stays = ("would be", "would stay") if change.is_preview else ("is", "stays")
     match change.event:
         case EventType.BLOCK:
@@ -49,10 +50,14 @@ def _describe_filler_change(change: FillerChange) -> str:
 def _describe_unblock_all(response: UnblockAllResponse) -> list[str]:
     is_, are = ("would be", "would be") if response.is_preview else ("is", "are")
     verb = "Would unblock" if response.is_preview else "Unblocked"
-    names = f": {format_list(response.unblocked)}" if response.unblocked else ""
+    labels = {change.filler: format_filler_label(change.filler, change.name) for change in response.fillers}
+    unblocked = [labels[filler] for filler in response.unblocked]
+    names = f": {format_list(unblocked)}" if unblocked else ""
     levels = "Levels stay; --level or --reset-level lowers them."
     if response.max_level is not None:
-        lowered = [change.filler for change in response.fillers if change.level != change.before.level]
+        lowered = [
+            labels[change.filler] for change in response.fillers if change.level != change.before.level
+        ]
         levels = f"Higher levels {are} lowered to {response.max_level}: {format_list(lowered) or 'none'}."
     return [
         f"{verb} {format_count(len(response.unblocked), 'filler')}{names}.",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import (
     format_duration,
     format_relative_time,
@@ -35,7 +36,10 @@ def render_status(response: StatusResponse) -> StatusResponse:
     lines += map(describe_incident_status, response.incidents)
     lines += [f"In force: {describe_excuse(excuse)}" for excuse in response.excuses]
     if names := list(
-        dict.fromkeys(f"{revocation.filler} ({revocation.cause})" for revocation in response.revocations)
+        dict.fromkeys(
+            f"{format_filler_label(revocation.filler, revocation.name)} ({revocation.cause})"
+            for revocation in response.revocations
+        )
     ):
         lines.append(f"Blocks revoked in the last 24 h: {format_list(names)}. See `log --event revoke`.")
     return set_message(replace(response, warnings=list(_iterate_warnings(response))), lines)

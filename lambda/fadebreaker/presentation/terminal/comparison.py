@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.presentation.messages.comparison import format_cause
 from fadebreaker.presentation.terminal.layout import (
@@ -37,7 +38,7 @@ def _iterate_paragraphs(comparison: Comparison) -> Iterator[str]:
 def _format_entries(header: Sequence[str], entries: Sequence[ComparisonEntry]) -> str:
     rows = [
         (
-            entry.filler,
+            format_filler_label(entry.filler, entry.name),
             format_timestamp(entry.start),
             *(
                 format_duration(seconds) if seconds else "-"

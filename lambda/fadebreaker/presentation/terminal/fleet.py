@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import astuple
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import (
     format_count,
     format_duration,
@@ -22,7 +23,7 @@ from fadebreaker.presentation.phrases import (
 )
 from fadebreaker.presentation.terminal.layout import format_table, join_paragraphs
 from fadebreaker.services.audit_text import describe_incident, describe_single_chain
-from fadebreaker.services.sweep.report import FillerReport, RunReport, ShadowReport
+from fadebreaker.services.sweep.report import Disagreement, FillerReport, RunReport, ShadowReport
 lazy from fadebreaker.services.commands.status import StatusResponse
 
 # The text of these reasons already names a single fading chain.
@@ -30,11 +31,13 @@ _REASONS_WITH_CHAIN = (Reason.FADE_RATE, Reason.IN_FLIGHT_RATE, Reason.FADE_RUN)
 
 
 def format_run(report: RunReport) -> str:
+    names = {filler.filler: filler.name for filler in report.fillers}
+    revoked = [format_filler_label(filler, names.get(filler)) for filler in report.revoked]
     heading = [
         f"Run at {format_timestamp(report.now)} under the {escape_control_characters(report.policy)} policy.",
         report.note,
         *map(describe_incident_status, report.incidents),
-        f"Revoked blocks of {format_list(report.revoked)}." if report.revoked else "",
+        f"Revoked blocks of {format_list(revoked)}." if revoked else "",
     ]
     return join_paragraphs(
         [
@@ -68,7 +71,7 @@ def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
     if blocked := [filler for filler in fillers if filler.blocked_until]:
         rows: list[Sequence[str]] = [
             (
-                filler.filler,
+                _format_label(filler),
                 format_relative_time(filler.blocked_until, now),
                 _format_level(filler),
                 _format_note(filler, now),
@@ -81,22 +84,27 @@ def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
     if unblocked := [filler for filler in fillers if not filler.blocked_until]:
         rows = [
             (
-                filler.filler,
+                _format_label(filler),
                 f"{filler.fade_count}/{filler.order_count}",
                 format_percent(filler.fade_rate),
+                "-" if filler.fades_until_block is None else str(filler.fades_until_block),
                 _format_level(filler),
                 _format_note(filler, now),
             )
             for filler in unblocked
         ]
-        header = [f"NOT BLOCKED ({len(rows)})", "FADES/ORDERS", "RATE", "LEVEL", "NOTE"]
-        yield format_table(header, rows, "<>>", color="green")
+        header = [f"NOT BLOCKED ({len(rows)})", "FADES/ORDERS", "RATE", "TO BLOCK", "LEVEL", "NOTE"]
+        yield format_table(header, rows, "<>>>", color="green")
     if watchlisted := [filler for filler in fillers if filler.watchlist]:
         watchlisted.sort(key=lambda filler: -(filler.chronic_rate or 0))
-        rows = [(filler.filler, format_percent(filler.chronic_rate)) for filler in watchlisted]
+        rows = [(_format_label(filler), format_percent(filler.chronic_rate)) for filler in watchlisted]
         yield format_table(
             [f"WATCHLIST ({len(rows)}, never blocks)", "CHRONIC RATE"], rows, "<>", color="yellow"
         )
+
+
+def _format_label(row: FillerReport | Disagreement) -> str:
+    return format_filler_label(row.filler, row.name)
 
 
 def _format_level(filler: FillerReport) -> str:
@@ -140,7 +148,11 @@ def _format_shadow(shadow: ShadowReport | None, now: int, *, is_dry_run_stack: b
         return f"blocked until {format_relative_time(until, now)}" if until else "not blocked"
 
     rows = [
-        (entry.filler, format_block(entry.enforced_blocked_until), format_block(entry.shadow_blocked_until))
+        (
+            _format_label(entry),
+            format_block(entry.enforced_blocked_until),
+            format_block(entry.shadow_blocked_until),
+        )
         for entry in shadow.disagreements
     ]
     if is_dry_run_stack:

@@ -1,5 +1,6 @@
 """The text that `log` prints."""
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import (
     format_relative_time,
 )
@@ -13,7 +14,8 @@ from fadebreaker.services.commands.log import LogResponse
 def format_log(response: LogResponse) -> str:
     lines = []
     for entry in response.entries:
-        subject = " ".join(filter(None, [entry.event, entry.filler, entry.change and f"({entry.change})"]))
+        label = entry.filler and format_filler_label(entry.filler, entry.name)
+        subject = " ".join(filter(None, [entry.event, label, entry.change and f"({entry.change})"]))
         lines.append(f"{format_relative_time(entry.at, response.now)}  {subject}")
         lines.append(f"    {format_actor(entry.by)}: {entry.reason}")
     return "\n".join([*map(escape_control_characters, lines), response.message])

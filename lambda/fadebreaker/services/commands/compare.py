@@ -13,6 +13,7 @@ from fadebreaker.domain.decisions.transitions import ESCALATIONS
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
 from fadebreaker.services.commands.arguments import TimeValue, read_start_time
 from fadebreaker.services.commands.base import Request, Response
+from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.comparison.pairing import (
     CRON_POLICY,
     BlockPair,
@@ -31,6 +32,7 @@ class CompareRequest(Request, frozen=True, kw_only=True):
 
 class ComparisonEntry(Struct, frozen=True, kw_only=True):
     filler: str
+    name: str | None
     start: int
     end: int
     cause: str | None = None
@@ -96,10 +98,12 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
         for pair in pair_blocks(enforced_events, shadow_events, diagnoses, tolerance_seconds)
         if pair.end > since
     ]
-    names = format_display_names(pair.filler for pair in pairs)
+    view, names = FleetView(context), format_display_names(pair.filler for pair in pairs)
     entries: defaultdict[str, list[ComparisonEntry]] = defaultdict(list)
     for pair in sorted(pairs, key=lambda pair: (-pair.start, pair.filler)):
-        entries[_classify_pair(pair)].append(_build_entry(pair, names[pair.filler]))
+        entries[_classify_pair(pair)].append(
+            _build_entry(pair, names[pair.filler], view.get_name(pair.filler))
+        )
     causes = Counter(sorted(pair.diagnosis.cause for pair in pairs if pair.diagnosis))
     since = max(since, started_at, now - EVENT_RETENTION_SECONDS)
     return Comparison(
@@ -124,10 +128,11 @@ def _classify_pair(pair: BlockPair) -> str:
     return "only_enforced" if pair.enforced else "only_shadow"
 
 
-def _build_entry(pair: BlockPair, name: str) -> ComparisonEntry:
+def _build_entry(pair: BlockPair, display_id: str, name: str | None) -> ComparisonEntry:
     diagnosis = pair.diagnosis
     return ComparisonEntry(
-        filler=name,
+        filler=display_id,
+        name=name,
         start=pair.start,
         end=pair.end,
         detail=diagnosis.detail if diagnosis else "",

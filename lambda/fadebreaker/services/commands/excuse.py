@@ -63,6 +63,7 @@ class ExcuseRequest(PreviewableRequest, frozen=True, kw_only=True, rename=EXTERN
 
 class RevocationChange(Struct, frozen=True, kw_only=True):
     filler: str
+    name: str | None
     before: StateSummary
     after: StateSummary
 
@@ -172,6 +173,7 @@ def _list_changes(effects: ExcuseEffects, event_type: EventType) -> list[Revocat
     return [
         RevocationChange(
             filler=names[event.filler],
+            name=effects.records[event.filler].name or None,
             before=StateSummary.from_state(event.before),
             after=StateSummary.from_state(after),
         )

@@ -37,6 +37,7 @@ def change_fillers(
             after,
             now=now,
             filler=names[filler],
+            name=view.get_name(filler),
             event=event_type,
             before=StateSummary.from_state(before),
             is_preview=request.is_preview,

@@ -1,11 +1,12 @@
 """Resolves the names that an operator types to filler ids."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 lazy from difflib import get_close_matches
 
 from fadebreaker.common.errors import InvalidInputError
+from fadebreaker.common.filler_names import format_filler_label, sanitize_name
 from fadebreaker.common.redaction import format_display_name, format_display_names
 from fadebreaker.domain.events import EventType
 from fadebreaker.services.commands.fleet_view import FleetView
@@ -16,6 +17,8 @@ lazy from fadebreaker.services.history.reading import load_window, read_fleet_re
 
 _MAX_LISTED_COUNT = 8
 _MAX_NAME_BYTES = 2048
+# Such a query refers to an id or an address, even to an unknown one, so no filler's name may match it.
+_ID_PATTERN = re.compile(r"://|0x[0-9a-f]{6}|[0-9a-f]{38}", re.IGNORECASE)
 
 
 class FillerLookup:
@@ -40,6 +43,14 @@ class FillerLookup:
         return format_display_names(self.known_ids - (self._directory.keys() - self._current_ids))
 
     @cached_property
+    def _own_names(self) -> dict[str, str]:
+        """The names that order sources gave."""
+        return {filler: name for filler in self._names if (name := self._view.get_name(filler))}
+
+    def _format_label(self, filler: str) -> str:
+        return format_filler_label(self._names[filler], self._own_names.get(filler))
+
+    @cached_property
     def transferred_ids(self) -> dict[str, str]:
         """Map each retired id whose state was transferred to the id that has it now."""
         if not (self._directory and (retired_ids := self._view.records.keys() - self._current_ids)):
@@ -55,8 +66,8 @@ class FillerLookup:
     ) -> dict[str, str]:
         """Map each filler's id to its display name, in the order given and without duplicates.
 
-        A query is an id, a display name, an address, or whole words of exactly one name. With `read_only`,
-        part of a word also matches. With `new`, a query that matches no whole name is a new id.
+        A query is an id, a display name, an address, a filler's own name, or whole words of exactly one of
+        those. With `read_only`, part of a word also matches. With `new`, it may also be a new id.
         """
         return dict(self._find_filler(query.strip(), new=new, read_only=read_only) for query in queries)
 
@@ -66,6 +77,11 @@ class FillerLookup:
         names = self._names
         matches = self._match_whole_name(query)
         if new and not matches:
+            if named_fillers := self._match_own_name(query):
+                raise InvalidInputError(
+                    f"--new: '{format_display_name(query)[:200]}' is the name of "
+                    f"{self._format_label(min(named_fillers))}; give an id, or omit --new"
+                )
             filler = validate_new_id(query, names, has_directory=bool(self._directory))
             return filler, format_display_name(filler)
         matches = matches or self._match_part_of_name(query, allow_partial_word=read_only)
@@ -75,12 +91,16 @@ class FillerLookup:
             return matches[0], names[matches[0]]
         displayed_query = format_display_name(query)[:200]
         if matches:
-            listed = ", ".join(sorted(names[filler] for filler in matches)[:_MAX_LISTED_COUNT])
+            listed = ", ".join(sorted(map(self._format_label, matches))[:_MAX_LISTED_COUNT])
             suffix = (
                 f" and {len(matches) - _MAX_LISTED_COUNT} more" if len(matches) > _MAX_LISTED_COUNT else ""
             )
-            raise InvalidInputError(f"'{displayed_query}' could be {listed}{suffix}; type more of the name")
-        similar_names = _find_similar_names(displayed_query.lower(), names.values())
+            raise InvalidInputError(
+                f"'{displayed_query}' could be {listed}{suffix}; type more of the name or id"
+            )
+        similar_names = _find_similar_names(
+            displayed_query.lower(), [*names.values(), *self._own_names.values()]
+        )
         hint = "`status` lists the known fillers"
         if displayed_query in similar_names:
             hint = "one differs only in its user, password or query, so omit those"
@@ -104,15 +124,35 @@ class FillerLookup:
         # After a key rotation, the retired id and the current id have the same display name.
         return [filler for filler in matches if filler in self._current_ids] or matches
 
+    def _match_own_name(self, query: str) -> set[str]:
+        if _ID_PATTERN.search(query):
+            return set()
+        key = sanitize_name(query).casefold()
+        return {filler for filler, name in self._own_names.items() if name.casefold() == key}
+
     def _match_part_of_name(self, query: str, *, allow_partial_word: bool) -> list[str]:
-        names, lower_query = self._names, query.lower()
-        matches = [filler for filler, name in names.items() if lower_query in name.lower()]
-        if word_matches := [filler for filler in matches if contains_words(names[filler], lower_query)]:
-            return word_matches
+        """A filler's own name can make a part of another's id ambiguous, but never takes precedence."""
+        lower_query = query.lower()
+        id_matches = _match_text(self._names, lower_query)
+        if named_fillers := self._match_own_name(query):
+            word_matches = {
+                filler for filler in id_matches if contains_words(self._names[filler], lower_query)
+            }
+            return list(named_fillers if named_fillers <= word_matches else named_fillers | word_matches)
+        own_names = {} if _ID_PATTERN.search(query) else self._own_names
+        matches = id_matches | _match_text(own_names, lower_query)
+        if word_matches := {
+            filler for filler in matches if contains_words(self._format_label(filler), lower_query)
+        }:
+            return list(word_matches)
         if len(matches) == 1 and not allow_partial_word:
-            displayed_query, name = format_display_name(query)[:200], names[matches[0]]
-            raise InvalidInputError(f"'{displayed_query}' is only part of a word; did you mean {name}?")
-        return matches
+            displayed_query, label = format_display_name(query)[:200], self._format_label(matches.pop())
+            raise InvalidInputError(f"'{displayed_query}' is only part of a word; did you mean {label}?")
+        return list(matches)
+
+
+def _match_text(texts: Mapping[str, str], lower_query: str) -> set[str]:
+    return {filler for filler, text in texts.items() if lower_query in text.lower()}
 
 
 def find_filler(query: str, context: AppContext, *, read_only: bool = False) -> tuple[str, str]:

@@ -35,6 +35,9 @@ class FleetView:
     def get_record(self, filler: str) -> FillerRecord:
         return self.records.get(filler) or FillerRecord()
 
+    def get_name(self, filler: str | None) -> str | None:
+        return (filler and self.get_record(filler).name) or None
+
     def get_state(self, filler: str, now: int) -> FillerState:
         reset_at = self.fleet_record.controls.fleet_reset_at
         return normalize_state(self.get_record(filler).state, now, self.policy, reset_at)
@@ -53,4 +56,4 @@ def get_stored_decision(
         note = f"block ended {format_duration(now - state.blocked_until)} ago"
     elif details and not state.blocked_until and details.action in (Action.BLOCK, Action.KEEP, Action.EXTEND):
         details = replace(details, action=Action.NONE)
-    return FillerDecision(filler, state, state, details, note)
+    return FillerDecision(filler, state, state, details, note, name=record.name)

@@ -68,6 +68,7 @@ class LogEntry(Struct, frozen=True, kw_only=True):
     at: int
     event: str
     filler: str | None
+    name: str | None
     by: str
     reason: str
     change: str = ""
@@ -92,10 +93,11 @@ def list_audit_events(request: LogRequest, context: AppContext) -> LogResponse:
     now, event_types = context.clock(), list_values(request.event)
     reject_unknown_keys("event type", event_types, list(map(str, EventType)))
     since, until = _read_time_range(request, now)
+    view = FleetView(context)
     fillers: Sequence[str | None] = [None]
     current_ids: Mapping[str, str] = {}
     if queries := list_values(request.filler):
-        lookup = FillerLookup(FleetView(context))
+        lookup = FillerLookup(view)
         matches, current_ids = lookup.find_fillers(queries, read_only=True), lookup.transferred_ids
         fillers = [*matches, *(old for old, new in current_ids.items() if new in matches)]
     query = partial(store.list_events, limit=request.limit, since=since, until=until, event_types=event_types)
@@ -105,7 +107,12 @@ def list_audit_events(request: LogRequest, context: AppContext) -> LogResponse:
     histories = _read_block_histories(context, store, events, current_ids)
     names = format_display_names(event.filler for event in events if event.filler)
     entries = [
-        _build_entry(event, event.filler and names[event.filler], histories.get(event.filler, ()))
+        _build_entry(
+            event,
+            event.filler and names[event.filler],
+            view.get_name(event.filler),
+            histories.get(event.filler, ()),
+        )
         for event in events
     ]
     return LogResponse(
@@ -150,12 +157,15 @@ def _read_block_histories(
     }
 
 
-def _build_entry(event: AuditEvent, name: str | None, history: Sequence[AuditEvent]) -> LogEntry:
+def _build_entry(
+    event: AuditEvent, display_id: str | None, name: str | None, history: Sequence[AuditEvent]
+) -> LogEntry:
     copies = (stored for stored in history if stored.at == event.at and stored.details == event.details)
     return LogEntry(
         at=event.at,
         event=event.event,
-        filler=name,
+        filler=display_id,
+        name=name,
         by=event.by,
         reason=event.reason,
         before=_summarize_state(event.before, event.controls_before),

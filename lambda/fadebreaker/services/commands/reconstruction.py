@@ -64,7 +64,10 @@ def reconstruct_record(record: FillerRecord, events: list[AuditEvent], time: int
         state = event.before or INITIAL_STATE
     details = record.details if record.details and record.details.at <= time else None
     return FillerRecord(
-        state=state, details=details, note="" if details else "rates at that time are not stored"
+        state=state,
+        name=record.name,
+        details=details,
+        note="" if details else "rates at that time are not stored",
     )
 
 

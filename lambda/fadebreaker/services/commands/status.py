@@ -15,6 +15,7 @@ from fadebreaker.domain.health import Health
 from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.fleet_view import FleetView, get_stored_decision
+from fadebreaker.services.commands.headroom import add_headroom
 from fadebreaker.services.commands.reconstruction import reconstruct_fleet
 from fadebreaker.services.commands.summaries import ExcuseSummary
 from fadebreaker.services.context import AppContext
@@ -38,6 +39,7 @@ class StatusRequest(Request, frozen=True, kw_only=True):
 class RevocationSummary(Struct, frozen=True, kw_only=True):
     at: int
     filler: str
+    name: str | None
     cause: RevocationCause | None
     reason: str
 
@@ -81,6 +83,7 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
         get_stored_decision(filler, records[filler], fleet_record, policy, now)
         for filler in records.keys() - {decision.filler for decision in previewed}
     ]
+    stored = add_headroom(context, fleet_record, stored, now, policy)
     fillers = build_filler_reports(stored, previewed, now, policy)
 
     window_start = now - policy.window_seconds
@@ -107,16 +110,22 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
             for incident in controls.list_applied_incidents(policy, window_start)
             if incident.detected_at <= until
         ],
-        revocations=_summarize_revocations(drop_cancelled_revocations(get_revocations())),
+        revocations=_summarize_revocations(drop_cancelled_revocations(get_revocations()), view),
         warnings=list_invalid_records(records, now),
         shadow=_compare_with_shadow(context, fleet_record, records, now),
     )
 
 
-def _summarize_revocations(events: list[AuditEvent]) -> list[RevocationSummary]:
+def _summarize_revocations(events: list[AuditEvent], view: FleetView) -> list[RevocationSummary]:
     names = format_display_names(event.filler for event in events if event.filler)
     return [
-        RevocationSummary(at=event.at, filler=names[event.filler], cause=event.cause, reason=event.reason)
+        RevocationSummary(
+            at=event.at,
+            filler=names[event.filler],
+            name=view.get_name(event.filler),
+            cause=event.cause,
+            reason=event.reason,
+        )
         for event in events
         if event.filler
     ]
@@ -146,6 +155,7 @@ def _compare_with_shadow(
         shadow_states,
         enforced_policy=last_run.policy,
         shadow_policy=policy,
+        records=records,
         controls=fleet_record.controls,
         now=now,
     )

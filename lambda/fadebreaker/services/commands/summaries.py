@@ -28,6 +28,7 @@ class FillerResponse(StateSummary, frozen=True, kw_only=True):
     now: int
     message: str = ""
     filler: str
+    name: str | None = None
 
 
 class ExcuseSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):

@@ -96,6 +96,7 @@ def _run_shadow_policy(run: Run, finished: FinishedRun) -> ShadowReport | None:
         _get_states(result.decisions, status),
         enforced_policy=enforced_input.policy,
         shadow_policy=policy,
+        records=enforced.records,
         controls=controls,
         now=now,
     )

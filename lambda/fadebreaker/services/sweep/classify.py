@@ -31,6 +31,7 @@ def classify_orders(run: Run, loaded_orders: LoadedOrders, fleet: ReconciledFlee
         now=run.now,
         policy=policy,
         addresses=fleet.addresses,
+        filler_names=fleet.filler_names,
     )
     block_spans = {filler: record.block_spans for filler, record in fleet.records.items()}
     return ClassifiedOrders(fleet_input=fleet_input, loaded_orders=loaded_orders, block_spans=block_spans)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.block_spans import add_span, apply_window_reset
 from fadebreaker.domain.decisions.fleet import decide_fleet, get_max_fade_rate
+from fadebreaker.domain.decisions.headroom import can_be_blocked, compute_headroom, is_warning_due
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.revocation import prune_blocks, record_block
 from fadebreaker.domain.decisions.scoring import compute_watchlist_stats
@@ -18,7 +19,7 @@ from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, AuditEvent, Decis
 from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.orders.window import SlidingWindow
-from fadebreaker.services.audit_text import describe_decision
+from fadebreaker.services.audit_text import describe_decision, describe_warning
 from fadebreaker.services.records import ADDRESS_SUFFIX_LENGTH, FillerRecord, RecordUpdate
 from fadebreaker.services.revocation import RevisionInput, join_updates, revise_in_sweep
 
@@ -35,6 +36,7 @@ class FleetInput(Struct, frozen=True, kw_only=True):
     now: int
     policy: Policy
     addresses: Mapping[str, tuple[str, ...]] = {}  # address suffixes, for a filler's first record
+    filler_names: Mapping[str, str] = {}  # the same
     revision_input: RevisionInput = RevisionInput()
 
 
@@ -47,6 +49,8 @@ class FillerDecision(Struct, frozen=True):
     details: DecisionDetails | None = None
     note: str = ""
     update: RecordUpdate | None = None
+    name: str = ""
+    fades_until_block: int | None = None
 
     @property
     def is_revoked(self) -> bool:
@@ -79,7 +83,9 @@ def plan_run(
     }
     records = {
         **{
-            filler: FillerRecord(addresses=fleet_input.addresses.get(filler, ()))
+            filler: FillerRecord(
+                addresses=fleet_input.addresses.get(filler, ()), name=fleet_input.filler_names.get(filler, "")
+            )
             for filler in windows.keys() - records.keys()
         },
         **{
@@ -113,7 +119,9 @@ def plan_run(
         for filler, decision in ranked
     ]
     decisions += [
-        FillerDecision(filler, states[filler], states[filler], note=records[filler].note)
+        FillerDecision(
+            filler, states[filler], states[filler], note=records[filler].note, name=records[filler].name
+        )
         for filler in states.keys() - windows.keys() - set(committed)
     ]
     if revocations:
@@ -148,25 +156,32 @@ def build_filler_decision(
     before, state, action = decision.before, decision.state, decision.action
     details = build_details(decision, window, record.details, now, policy)
     if decision.reason is Reason.SUPERSEDED:
-        return FillerDecision(filler, before, state, details, record.note)
+        return FillerDecision(filler, before, state, details, record.note, name=record.name)
+
+    def create_event(event_type: str, reason: str, evidence: tuple[Order, ...] = ()) -> AuditEvent:
+        return AuditEvent(
+            at=now,
+            event=event_type,
+            by=SWEEP_ACTOR if fleet_windows else LIVE_ACTOR,
+            reason=reason,
+            filler=filler,
+            before=before,
+            after=state,
+            details=details,
+            policy=policy,
+            evidence=evidence,
+        )
 
     events: list[AuditEvent] = []
     was_withheld = record.details is not None and record.details.action is Action.WITHHELD
     if action in LOGGED or (action is Action.WITHHELD and not was_withheld):
-        events.append(
-            AuditEvent(
-                at=now,
-                event=action,
-                by=SWEEP_ACTOR if fleet_windows else LIVE_ACTOR,
-                reason=describe_decision(details, state, policy),
-                filler=filler,
-                before=before,
-                after=state,
-                details=details,
-                policy=policy,
-                evidence=() if action is Action.DECAY else _select_evidence(window, decision),
-            )
-        )
+        evidence = () if action is Action.DECAY else _select_evidence(window, decision)
+        events.append(create_event(action, describe_decision(details, state, policy), evidence))
+    previous_scores = record.details.scores if record.details else None
+    if is_warned := is_warning_due(
+        decision, window, details.headroom, previous_scores, record.warned_at, now
+    ):
+        events.append(create_event(EventType.NEAR_THRESHOLD, describe_warning(details)))
     # An order is posted before its deadline, so a span matters for longer than the window.
     oldest_end = now - 2 * policy.window_seconds
     spans = tuple(span for span in apply_window_reset(record.past_blocks, before) if span[1] > oldest_end)
@@ -186,6 +201,8 @@ def build_filler_decision(
         revocable_blocks = prune_blocks(record.revocable_blocks, now, policy)
     updated_record = FillerRecord(
         state=state,
+        name=record.name,
+        warned_at=now if is_warned else record.warned_at,
         details=details,
         note=note,
         past_blocks=spans,
@@ -196,7 +213,8 @@ def build_filler_decision(
         former_ids=record.former_ids if revocable_blocks or state.probation else (),
     )
     update = RecordUpdate(filler, record, updated_record, tuple(events))
-    return FillerDecision(filler, before, state, details, note, update)
+    fades_until_block = details.headroom if can_be_blocked(state, now) else None
+    return FillerDecision(filler, before, state, details, note, update, record.name, fades_until_block)
 
 
 def build_details(
@@ -210,6 +228,9 @@ def build_details(
         watchlist_stats=compute_watchlist_stats(window, now, policy),
         block_duration_seconds=max(0, decision.state.blocked_until - max(now, decision.before.blocked_until)),
         chains=_count_orders_by_chain(window, decision, previous),
+        headroom=compute_headroom(
+            window, decision.state, now, policy, previous.headroom if previous else None
+        ),
     )
 
 
@@ -241,6 +262,5 @@ def _count_orders_by_chain(
 
 
 def _select_evidence(window: SlidingWindow, decision: Decision) -> tuple[Order, ...]:
-    return tuple(
-        fade.order for fade in reversed(list_counted_fades(window, decision, decision.reason)[-MAX_EVIDENCE:])
-    )
+    fades = list_counted_fades(window, decision, decision.reason)[-MAX_EVIDENCE:]
+    return tuple(replace(fade.order, filler_name="") for fade in reversed(fades))  # the event has the name

@@ -1,4 +1,4 @@
-"""Corrects stored records before a sweep decides: converts time units, and transfers state to new ids."""
+"""Corrects stored records before a sweep decides: time units, names, and transfers of state to new ids."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +11,7 @@ from fadebreaker.common.errors import WriteConflictError
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType
+from fadebreaker.domain.orders.names import find_newest_names
 from fadebreaker.services.ports import MAX_COMMIT_WRITES
 from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import (
@@ -32,6 +33,7 @@ class ReconciledFleet(Struct, frozen=True):
     fleet_record: FleetRecord
     records: dict[str, FillerRecord]
     addresses: AddressSuffixes
+    filler_names: Mapping[str, str]
     warnings: list[str]
 
 
@@ -46,6 +48,7 @@ def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
     """Read every record. If the run stores no decision, the corrections apply only to the returned values."""
     context, fleet_record, now, write = run.context, run.fleet_record, run.now, run.stores_decisions
     addresses = group_addresses(loaded_orders.directory)
+    filler_names = find_newest_names(loaded_orders.rows, loaded_orders.directory, now)
     store, warnings = context.store, dict[str, None]()
 
     def commit_corrections() -> ReconciledFleet:
@@ -54,7 +57,8 @@ def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
         planner = TransferPlanner(records, fleet_record.controls, now, context.policy)
         plan = planner.plan_transfers(addresses, loaded_orders.rows)
         transferred_ids = {update.filler for group in plan.groups for update in group}
-        groups = [*plan.groups, *_plan_repairs(records, records.keys() - transferred_ids, addresses, now)]
+        repairs = _plan_repairs(records, records.keys() - transferred_ids, addresses, filler_names, now)
+        groups = [*plan.groups, *repairs]
         updates = [update for group in groups for update in group]
         names = format_display_names(update.filler for update in updates)
         warnings.update(
@@ -71,7 +75,7 @@ def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
         if not (write and (groups or controls != fleet_record.controls)):
             records |= {update.filler: update.record for update in updates}
             return ReconciledFleet(
-                replace(fleet_record, controls=controls), records, addresses, list(warnings)
+                replace(fleet_record, controls=controls), records, addresses, filler_names, list(warnings)
             )
         try:
             if controls != fleet_record.controls:
@@ -85,18 +89,22 @@ def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
             # After a command, the sweep's own commit is rejected too, and reports the interruption.
             write = store.get_fleet_record().controls.version == fleet_record.controls.version
             raise
-        return ReconciledFleet(fleet_record, store.list_records(), addresses, list(warnings))
+        return ReconciledFleet(fleet_record, store.list_records(), addresses, filler_names, list(warnings))
 
     return retry_on_conflict(commit_corrections)
 
 
 def _plan_repairs(
-    records: Mapping[str, FillerRecord], fillers: Iterable[str], addresses: AddressSuffixes, now: int
+    records: Mapping[str, FillerRecord],
+    fillers: Iterable[str],
+    addresses: AddressSuffixes,
+    filler_names: Mapping[str, str],
+    now: int,
 ) -> Iterator[list[RecordUpdate]]:
-    """Yield an update for each record that has converted times or outdated addresses."""
+    """Yield an update for each record that has converted times, or outdated addresses or name."""
     for filler in fillers:
         record = records[filler]
-        suffixes = addresses.get(filler, record.addresses)
+        suffixes, name = addresses.get(filler, record.addresses), filler_names.get(filler, record.name)
         events: tuple[AuditEvent, ...] = ()
         if record.converted:
             event = AuditEvent(
@@ -109,5 +117,9 @@ def _plan_repairs(
                 after=record.state,
             )
             events = (event,)
-        if events or (suffixes != record.addresses and not record.unreadable):
-            yield [RecordUpdate(filler, record, replace(record, addresses=suffixes, converted=()), events)]
+        if events or ((suffixes, name) != (record.addresses, record.name) and not record.unreadable):
+            yield [
+                RecordUpdate(
+                    filler, record, replace(record, addresses=suffixes, name=name, converted=()), events
+                )
+            ]

@@ -40,6 +40,7 @@ class ChainReport(Struct, frozen=True, kw_only=True):
 
 class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=EXTERNAL_NAMES):
     filler: str
+    name: str | None
     action: Action
     would: Action | None = None  # what was decided but not stored
     reason: str
@@ -53,6 +54,7 @@ class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename
     chronic_rate: float | None
     order_count: int
     fade_count: int
+    fades_until_block: int | None
     watchlist: bool
     saturated_addresses: int = 0
     exempt_until: int = 0
@@ -63,6 +65,7 @@ class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename
 
 class Disagreement(Struct, frozen=True, kw_only=True):
     filler: str
+    name: str | None = None
     enforced_blocked_until: int
     shadow_blocked_until: int
 
@@ -120,6 +123,7 @@ def build_filler_reports(
             report = replace(
                 unchanged,
                 action=Action.KEEP if unchanged.blocked_until else Action.NONE,
+                fades_until_block=0 if decision.action is Action.BLOCK else report.fades_until_block,
                 would=decision.action if is_pending else None,
                 reason=describe_decision(details, decision.state, policy, stored=False)
                 if is_pending and details
@@ -146,11 +150,12 @@ def get_report_sort_key(report: FillerReport) -> tuple[object, ...]:
     )
 
 
-def build_filler_report(decision: FillerDecision, name: str, now: int, policy: Policy) -> FillerReport:
+def build_filler_report(decision: FillerDecision, display_id: str, now: int, policy: Policy) -> FillerReport:
     state, details = decision.state, decision.details
     blocked = state.is_blocked(now)
     return FillerReport(
-        filler=name,
+        filler=display_id,
+        name=decision.name or None,
         action=decision.action if details or blocked else Action.NONE,
         reason=decision.note
         or (describe_decision(details, state, policy) if details else "no orders in its window"),
@@ -164,6 +169,7 @@ def build_filler_report(decision: FillerDecision, name: str, now: int, policy: P
         chronic_rate=details.watchlist_stats.chronic_rate if details else None,
         order_count=details.scores.order_count if details else 0,
         fade_count=details.scores.fade_count if details else 0,
+        fades_until_block=decision.fades_until_block,
         watchlist=details.watchlist_stats.is_watchlisted if details else False,
         saturated_addresses=details.watchlist_stats.saturated_address_count if details else 0,
         exempt_until=state.exempt_until,
@@ -186,6 +192,7 @@ def compare_with_shadow(
     *,
     enforced_policy: Policy,
     shadow_policy: Policy,
+    records: Mapping[str, FillerRecord],
     controls: FleetControls,
     now: int,
 ) -> ShadowReport:
@@ -201,6 +208,7 @@ def compare_with_shadow(
         disagreements=[
             Disagreement(
                 filler=names[filler],
+                name=records.get(filler, FillerRecord()).name or None,
                 enforced_blocked_until=enforced_until.get(filler, 0),
                 shadow_blocked_until=shadow_until.get(filler, 0),
             )
