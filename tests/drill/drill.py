@@ -123,6 +123,9 @@ class FaultInjector:
             api.fail("ExecuteStatement", "ThrottlingException")
         if report := self.try_invocation("sweeps", lambda: self.functions.invoke({})):
             assert_counts_sum(report["counts"])
+        if report and report["outcome"] == "stored":
+            with self.suspend_faults(is_suspended=True):
+                self.checker.check_standing_blocks(self.functions.now)
         return report
 
     def check_dry_run(self):
@@ -135,7 +138,7 @@ class FaultInjector:
         filler = self.random.choice(self.fillers)
         with self.suspend_faults(is_suspended=True):
             controls = self.functions.store.get_fleet_record().controls
-        excuse_ids = [each.id for each in (*controls.excuses, *controls.incidents)]
+        excuse_ids = [excuse.id for excuse in (*controls.excuses, *controls.incidents)]
         event = self.random.choice(
             [
                 *[
@@ -160,6 +163,9 @@ class FaultInjector:
             return
         if reply and event["command"] != "resume":
             assert self.checker.event_counts.total() > before, f"{event} returned but was not logged"
+        if reply and "id" in reply and self.should_inject_fault("excuse withdrawn at once", 0.3):
+            withdrawal = {"command": "excuse", "withdraw": reply["id"]}
+            self.try_invocation("commands", lambda: self.functions.invoke(withdrawal))
         if reply and event["command"] == "block":
             assert (filler, reply["blocked_until"]) in self.checker.manual_blocks, f"{event} was not stored"
 
@@ -173,6 +179,8 @@ class FaultInjector:
                 order.actual_filler != order.address
             ):  # the generator's own mark, not the product's classification
                 self.checker.faded_quote_ids.add(order.quote_id)
+            else:
+                self.checker.clean_deadlines[self.directory[order.address]].append(order.deadline)
             copies = (
                 0
                 if self.should_inject_fault("message dropped", 0.02)

@@ -28,7 +28,7 @@ def test_drill_fails_when_incomplete_load_is_trusted():
 
 def test_drill_fails_when_block_with_grounds_is_revoked():
     with (
-        patch.object(revocation, "_has_grounds", lambda *_: False),
+        patch.object(revocation, "ESCALATIONS", ()),
         pytest.raises(AssertionError, match="still has grounds"),
     ):
         run_drill(seed=1, hours=12, intensity=2)

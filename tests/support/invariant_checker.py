@@ -6,7 +6,7 @@ from math import ceil, inf
 from fadebreaker.domain.decisions.state import INITIAL_STATE
 
 _UNBLOCKING_COMMANDS = ("unblock", "exempt")
-_AUTOMATIC_EVENTS = ("revoke", "incident", "incident-close")
+_AUTOMATIC_EVENTS = ("revoke", "reinstate", "incident", "incident-close")
 
 
 class InvariantChecker:
@@ -19,6 +19,7 @@ class InvariantChecker:
         self.corrected_quote_ids = set()  # reported as fades at first, and later as something else
         self.loaded_through = 0  # the furthest that the source has really been loaded
         self.loaded_clean_deadlines = {}  # by filler
+        self.clean_deadlines = defaultdict(list)  # by filler, also of the fills that no run has read yet
 
         self.states = {}
         self.block_spans = defaultdict(list)
@@ -27,6 +28,8 @@ class InvariantChecker:
         self.events = Counter()
         self.event_counts = Counter()
         self._standing_blocks = defaultdict(list)  # by filler, the events of unrevoked automatic blocks
+        self._revocations = defaultdict(list)  # by filler, each event with the blocks that it revoked
+        self._spent_quote_ids = set()  # the fades of revoked blocks, until an excuse or incident is withdrawn
         self._reset_times = defaultdict(int)  # by filler; None is the whole fleet
         self._last_recovery_periods = {}
 
@@ -40,13 +43,19 @@ class InvariantChecker:
         controls = self.store.get_fleet_record().controls
         states = {filler: record.state for filler, record in self.store.list_records().items()}
         assert states.keys() >= self.states.keys(), "a record was lost"
+        if any(event.event in ("excuse-withdraw", "incident-close") for event in events):
+            self._spent_quote_ids.clear()
         for filler, state in states.items():
             before = self.states.get(filler, INITIAL_STATE)
             filler_events = [event for event in events if event.filler == filler]
-            for revocation in [event for event in filler_events if event.event == "revoke"]:
-                self._check_revocation(revocation, before, controls)
-                filler_events.remove(revocation)
-                before = revocation.after
+            for event_type, check_event in (
+                ("reinstate", self._check_reinstatement),
+                ("revoke", self._check_revocation),
+            ):
+                for event in [event for event in filler_events if event.event == event_type]:
+                    check_event(event, before, controls)
+                    filler_events.remove(event)
+                    before = event.after
             assert len(filler_events) <= 1, f"{filler}: one commit logged two decisions"
             self._check_change(filler, before, state, filler_events[0] if filler_events else None, controls)
         for event in events:
@@ -97,11 +106,14 @@ class InvariantChecker:
         assert after.blocked_until <= before.blocked_until, f"{filler}: a revocation lengthened a block"
         assert after.level <= before.level, f"{filler}: a revocation raised the level"
         assert event.by != "sweep" or controls.stop is None, f"{filler}: revoked while stopped"
-        standing = self._standing_blocks[filler]
+        standing, revoked = self._standing_blocks[filler], []
+        self._revocations[filler].append((event, revoked, self.block_spans[filler]))
         for index, at in enumerate(event.revoked_blocks):
-            block = next((each for each in reversed(standing) if each.at == at), None)
+            block = next((block for block in reversed(standing) if block.at == at), None)
             assert block, f"{filler}: revoked a block twice, or one that was not automatic"
             standing.remove(block)
+            revoked.append(block)
+            self._spent_quote_ids.update(order.quote_id for order in block.evidence)
             self._assert_no_grounds(block, controls, follows_revoked_block=index > 0)
         ends = [self.manual_block_ends.get(filler, 0)] + [
             block.after.blocked_until for block in standing if block.at > self._reset_times[filler]
@@ -110,24 +122,53 @@ class InvariantChecker:
             assert after.blocked_until >= required_end, f"{filler}: a manual or standing block was ended"
         self._truncate_spans(filler, max(event.at, after.blocked_until))
 
+    def _check_reinstatement(self, event, before, controls):
+        filler, revocations = event.filler, self._revocations[event.filler]
+        assert event.before == before, f"{filler}: a reinstatement undid a later change"
+        while revocations and revocations[-1][0].revoked_blocks[0] in event.reinstated_blocks:
+            revocation, blocks, self.block_spans[filler] = revocations.pop()
+            self._standing_blocks[filler] += blocks
+        self._standing_blocks[filler].sort(key=lambda block: block.at)
+        for field in ("blocked_until", "level", "window_start"):
+            assert getattr(event.after, field) == getattr(revocation.before, field), (
+                f"{filler}: {field} was not restored"
+            )
+
+    def check_standing_blocks(self, now):
+        """Call after a sweep that stored all its decisions."""
+        controls = self.store.get_fleet_record().controls
+        for filler, blocks in self._standing_blocks.items():
+            for block in blocks[-32:]:
+                is_revocable = block.after.blocked_until >= now - 86400 and len(block.evidence) < 50
+                # Another rule, or an evicted fade, may still justify a block without its evidence.
+                has_no_other_fades = (
+                    block.details.watchlist_stats.chronic_order_count < 50 and not block.policy.probation
+                )
+                if is_revocable and has_no_other_fades and block.details.reason == "fade_rate":
+                    assert not all(_is_excused(order, controls) for order in block.evidence), (
+                        f"{filler}: a block stands although all its fades are excused"
+                    )
+
     def _assert_no_grounds(self, block, controls, *, follows_revoked_block):
         scores, policy = block.details.scores, block.policy
         remaining_count = sum(
             not (_is_excused(order, controls) or order.quote_id in self.corrected_quote_ids)
             for order in block.evidence
         )
-        has_only_own_fades = not policy.probation and len(block.evidence) < 50  # the log keeps 50
-        assert remaining_count < len(block.evidence) or not has_only_own_fades, (
-            f"{block.filler}: no fade was cleared"
+        if follows_revoked_block or block.details.reason == "fade_run":
+            return
+        before, is_in_flight = block.before, block.details.reason != "fade_rate"
+        start = max(before.in_flight_start if is_in_flight else before.window_start, block.at - 86400 - 1)
+        order_count = (
+            scores.in_flight_order_count + scores.in_flight_pending_count
+            if is_in_flight
+            else scores.order_count
         )
-        if not (follows_revoked_block or block.details.reason == "fade_run"):
-            order_count = (
-                scores.order_count
-                if block.details.reason == "fade_rate"
-                else scores.in_flight_order_count + scores.in_flight_pending_count
-            )
-            lowest_rate = (remaining_count + policy.prior_fades) / (order_count + policy.prior_orders)
-            assert lowest_rate <= policy.threshold, f"{block.filler}: revoked a block that still has grounds"
+        # At most, every fill that the block did not count has arrived since.
+        clean_count = sum(start < deadline < block.at for deadline in self.clean_deadlines[block.filler])
+        order_count = max(order_count, clean_count + len(block.evidence))
+        lowest_rate = (remaining_count + policy.prior_fades) / (order_count + policy.prior_orders)
+        assert lowest_rate <= policy.threshold, f"{block.filler}: revoked a block that still has grounds"
 
     def _check_decision(self, filler, before, state, event, controls):
         at = state.last_evaluated_at
@@ -150,12 +191,15 @@ class InvariantChecker:
             self._check_block(filler, before, state, controls)
 
     def _check_block(self, filler, before, state, controls):
-        event = next(each for each in self.store.list_events(filler, limit=20) if each.after == state)
+        event = next(event for event in self.store.list_events(filler, limit=20) if event.after == state)
         assert before.exempt_until <= event.at, f"{filler}: blocked while exempt"
         assert state.blocked_until <= event.at + 64 * 3600, f"{filler}: blocked for over 64 hours"
         if event.by == "sweep" and event.details.reason == "fade_rate":
             self._assert_clean_fills_counted(filler, event)
         assert event.evidence, f"{filler}: blocked on no order"
+        assert not self._spent_quote_ids.issuperset(order.quote_id for order in event.evidence), (
+            f"{filler}: blocked again on the fades of a revoked block alone"
+        )
         fleet_reset_time = self._reset_times[None] if event.event == "block" else 0
         reset_time = max(self._reset_times[filler], fleet_reset_time, before.exempt_until)
         counted_before = {
