@@ -47,7 +47,9 @@ class InvariantChecker:
             self._spent_quote_ids.clear()
         for filler, state in states.items():
             before = self.states.get(filler, INITIAL_STATE)
-            filler_events = [event for event in events if event.filler == filler]
+            filler_events = [
+                event for event in events if event.filler == filler and event.event != "near-threshold"
+            ]
             for event_type, check_event in (
                 ("reinstate", self._check_reinstatement),
                 ("revoke", self._check_revocation),
