@@ -11,12 +11,19 @@ from fadebreaker.domain.incidents.fleet_fading import RecentFade
 from fadebreaker.domain.orders.classification import LoadWatermarks
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.comparison.pairing import Diagnosis
-from fadebreaker.services.records import FillerRecord, FleetRecord, ItemKey, ItemWrite, Transaction
+from fadebreaker.services.records import (
+    FillerRecord,
+    FleetRecord,
+    ItemKey,
+    ItemWrite,
+    RecordUpdate,
+    Transaction,
+)
 
 type Clock = Callable[[], int]
 
-# A DynamoDB transaction takes 100 actions, and two go to the controls and the fleet record.
-MAX_COMMIT_WRITES = 98
+# A DynamoDB transaction takes 100 actions. Three go to the controls, the fleet record and the evaluations.
+MAX_COMMIT_WRITES = 97
 MAX_PROBLEMS = 5
 PROBE_HASH = "0x" + "0" * 63 + "1"  # well-formed, and the hash of no order
 
@@ -85,6 +92,9 @@ class StateStore(Protocol):
 
     def get_record(self, filler: str) -> FillerRecord:
         """Return an empty record if the filler has none."""
+
+    def requires_row_write(self, update: RecordUpdate) -> bool:
+        """The updates that require none share a few items, so a run commits them together, and last."""
 
     def commit(self, transaction: Transaction) -> None:
         """Store all of it, or raise `WriteConflictError`."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from fadebreaker.adapters.aws.clients import translate_aws_errors
 from fadebreaker.adapters.aws.dynamodb_batch import Item, delete_items, get_items, iterate_items, put_items
@@ -24,9 +26,18 @@ from fadebreaker.adapters.stores.documents import (
     decode_fleet_record,
     encode_document,
 )
+from fadebreaker.adapters.stores.evaluations import (
+    RowVersion,
+    StoredEvaluations,
+    decode_evaluations,
+    encode_evaluations,
+    format_part_key,
+    is_evaluation_only,
+)
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError, WriteConflictError
 from fadebreaker.common.retry import ThrottledError, retry_when_throttled
 from fadebreaker.config.settings import TableNames
+from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
 from fadebreaker.services.records import (
     FillerRecord,
     FleetRecord,
@@ -58,6 +69,7 @@ class DynamoStore(DocumentStore):
         self._tables = {"operations": tables.operations, "outcomes": tables.outcomes}
         self._controls_key = _build_key("controls", "controls")
         self._fleet_key = _build_key(f"{self._key_prefix}fleet", "fleet")
+        self._evaluations_partition = f"evaluations#{self._state_table}"
 
     def get_fleet_record(self, item_keys: Sequence[ItemKey] = ()) -> FleetRecord:
         keys = [self._controls_key, self._fleet_key, *(_build_key(*key) for key in item_keys)]
@@ -75,18 +87,33 @@ class DynamoStore(DocumentStore):
         )
 
     def list_records(self) -> dict[str, FillerRecord]:
+        evaluations = self._read_evaluations()
         # A scan, since a blocked filler counts against the cap even when it has no orders.
         items = iterate_items(self._client, "scan", TableName=self._state_table, ConsistentRead=True)
         try:
-            return {item["hash"]["S"]: _decode_record(item) for item in items}
+            digests = [(_compute_row_digest(item), item) for item in items]
         except KeyError:
             raise ServiceUnavailableError(
                 f"DynamoDB table {self._state_table} (state_table) is invalid: its key is not hash (S)"
             ) from None
+        # The next write omits the evaluations of rows that have changed.
+        stored = evaluations.by_row_digest
+        evaluations = replace(
+            evaluations, by_row_digest={digest: stored[digest] for digest, _ in digests if digest in stored}
+        )
+        return {item["hash"]["S"]: _decode_record(item, digest, evaluations) for digest, item in digests}
 
     def get_record(self, filler: str) -> FillerRecord:
+        evaluations = self._read_evaluations()
         item = self._get_item(self._state_table, {"hash": {"S": filler}})
-        return _decode_record(item) if item else FillerRecord()
+        return _decode_record(item, _compute_row_digest(item), evaluations) if item else FillerRecord()
+
+    def _read_evaluations(self) -> StoredEvaluations:
+        """Call it before reading a row, so that a write conflicts with any evaluation that it has missed."""
+        return decode_evaluations(dict(self.iterate_items(self._evaluations_partition)))
+
+    def requires_row_write(self, update: RecordUpdate) -> bool:
+        return not is_evaluation_only(update)
 
     def commit(self, transaction: Transaction) -> None:
         self._require_writable()
@@ -94,8 +121,8 @@ class DynamoStore(DocumentStore):
         actions: list[Any] = [
             *self._build_controls_actions(transaction),
             *self._build_fleet_actions(transaction),
-            *map(self._build_item_action, transaction.items),
-            *({"Update": self._build_record_update(update)} for update in transaction.updates),
+            *({"Put": self._build_item_put(write)} for write in transaction.items),
+            *self._build_record_actions(transaction.updates),
             *(
                 {"Put": {"TableName": operations, "Item": _encode_item(event)}}
                 for event in self._build_log_documents(transaction)
@@ -173,23 +200,40 @@ class DynamoStore(DocumentStore):
                 }
             }
 
-    def _build_item_action(self, write: ItemWrite) -> Item:
+    def _build_item_put(self, write: ItemWrite) -> Item:
         action: Item = {
             "TableName": self._tables["operations"],
             "Item": _encode_item(build_item_document(write)),
         }
-        if write.is_conditional and write.expected_body is None:
-            action["ConditionExpression"] = "attribute_not_exists(pk)"
-        elif write.is_conditional and write.expected_body:  # an item with no binary body is overwritten
-            action["ConditionExpression"] = "body = :read"
-            action["ExpressionAttributeValues"] = {":read": _encode_value(write.expected_body)}
-        return {"Put": action}
+        return action | (_build_body_condition(write.expected_body) if write.is_conditional else {})
+
+    def _build_record_actions(self, updates: Sequence[RecordUpdate]) -> Iterator[Item]:
+        """All are conditional on the evaluations, so that a run cannot overwrite a later run's decision."""
+        stored, evaluation_updates = None, []
+        for update in updates:
+            if isinstance(version := update.expected_record.version_token, RowVersion):
+                stored = stored or version.evaluations
+                if is_evaluation_only(update):
+                    evaluation_updates.append((version, update))
+                    continue
+            yield {"Update": self._build_record_update(update)}
+        if stored is None:
+            return
+        if evaluation_updates:
+            expires = evaluation_updates[0][1].record.state.last_evaluated_at + EVENT_RETENTION_SECONDS
+            for index, body in enumerate(encode_evaluations(stored, evaluation_updates)):
+                key = self._evaluations_partition, format_part_key(index)
+                yield {
+                    "Put": self._build_item_put(ItemWrite(key, body, expires, index == 0, stored.first_body))
+                }
+        elif condition := _build_body_condition(stored.first_body):
+            first_key = _build_key(self._evaluations_partition, format_part_key(0))
+            yield {"ConditionCheck": {"TableName": self._tables["operations"], "Key": first_key} | condition}
 
     def _build_record_update(self, update: RecordUpdate) -> Item:
         """Conditional on all six attributes, so that a manual edit conflicts. Others are not modified."""
-        stored_attributes = (
-            msgpack.decode(token) if isinstance(token := update.expected_record.version_token, bytes) else {}
-        )
+        version = update.expected_record.version_token
+        stored_attributes = msgpack.decode(version.attributes) if isinstance(version, RowVersion) else {}
         updates, conditions, values = [], [], {}
         for index, (name, value) in enumerate(encode_filler_record(update.record).items()):
             if name in stored_attributes:
@@ -284,10 +328,28 @@ def _get_body(item: Item) -> Body | None:
     return None if value is None else value.get("S") or value.get("B", "")
 
 
-def _decode_record(item: Item) -> FillerRecord:
+def _build_body_condition(expected_body: bytes | None) -> Item:
+    if expected_body is None:
+        return {"ConditionExpression": "attribute_not_exists(pk)"}
+    if not expected_body:  # an item with no binary body is overwritten
+        return {}
+    values = {":read": _encode_value(expected_body)}
+    return {"ConditionExpression": "body = :read", "ExpressionAttributeValues": values}
+
+
+def _compute_row_digest(item: Item) -> str:
+    """An edit of any other attribute keeps the row's evaluation."""
+    values = item["hash"]["S"], item.get("lastExaminedTimestamp"), item.get(EXTENSION_ATTRIBUTE)
+    return blake2b(msgpack.encode(values), digest_size=8).hexdigest()
+
+
+def _decode_record(item: Item, digest: str, evaluations: StoredEvaluations) -> FillerRecord:
     attributes = {name: item[name] for name in ATTRIBUTES if name in item}
     values = {
         name: int(Decimal(value["N"])) if "N" in value else value.get("S")
         for name, value in attributes.items()
     }
-    return decode_filler_record(values, msgpack.encode(attributes))  # a third of the dictionaries' size
+    row = decode_filler_record(values, None)
+    record = replace(row, version_token=RowVersion(msgpack.encode(attributes), digest, row, evaluations))
+    evaluation = evaluations.by_row_digest.get(digest)
+    return evaluation.apply_to_record(record) if evaluation else record

@@ -183,6 +183,9 @@ class SqliteStore(DocumentStore):
         rows = self._file.select_rows(f"SELECT {_COLUMNS} FROM {self._fillers_table} WHERE hash = ?", filler)
         return _decode_record(rows[0]) if rows else FillerRecord()
 
+    def requires_row_write(self, update: RecordUpdate) -> bool:
+        return True
+
     def commit(self, transaction: Transaction) -> None:
         with self._file.open_transaction() as database:
             query = "SELECT version, blocks_started, ran_at FROM controls, fleet WHERE lane = ?"

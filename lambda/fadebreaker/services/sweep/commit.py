@@ -12,6 +12,8 @@ from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import FillerRecord, FleetRecord, Transaction
 from fadebreaker.services.sweep.plan import FillerDecision, FleetInput, RunPlan, plan_run
 
+_EVALUATION_WRITE_COUNT = 16  # more items of evaluations than the 4 MB of a transaction can hold
+
 
 class CommitResult(Struct, frozen=True, kw_only=True):
     records: Mapping[str, FillerRecord]  # as last read
@@ -53,9 +55,7 @@ def commit_decisions(
         block_limit = fleet_record.blocks_started + plan.block_quota
         is_interrupted = write and fleet_record.controls.version != version
         should_commit = write and not is_interrupted
-        for batch in (
-            _split_into_batches(plan.decisions, context.settings.max_commit_writes) if should_commit else ()
-        ):
+        for batch in _split_into_batches(context, plan.decisions) if should_commit else ():
             if updates := [decision.update for decision in batch if decision.update]:
                 transaction = Transaction(
                     controls_version=version,
@@ -78,15 +78,23 @@ def commit_decisions(
 
 
 def _split_into_batches(
-    decisions: Sequence[FillerDecision], max_write_count: int
+    context: AppContext, decisions: Sequence[FillerDecision]
 ) -> Iterator[list[FillerDecision]]:
+    groups: list[tuple[list[FillerDecision], int]] = []  # each with its write count
+    evaluations = []
+    for decision in decisions:
+        if decision.update and not context.store.requires_row_write(decision.update):
+            evaluations.append(decision)
+        else:
+            groups.append(([decision], decision.update.write_count if decision.update else 0))
+    if evaluations:
+        groups.append((evaluations, _EVALUATION_WRITE_COUNT))
     batch: list[FillerDecision] = []
     batch_write_count = 0
-    for decision in decisions:
-        write_count = decision.update.write_count if decision.update else 0
-        if batch_write_count + write_count > max_write_count:
+    for group, write_count in groups:
+        if batch_write_count + write_count > context.settings.max_commit_writes:
             yield batch
             batch, batch_write_count = [], 0
-        batch.append(decision)
+        batch += group
         batch_write_count += write_count
     yield batch
