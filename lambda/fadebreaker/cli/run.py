@@ -12,7 +12,7 @@ import click
 from fadebreaker.adapters.formats.fillers_file import read_fillers
 from fadebreaker.adapters.formats.input_paths import expand_paths, format_paths
 from fadebreaker.adapters.sources.files import read_orders
-from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
+from fadebreaker.adapters.stores.sqlite import StateFile
 from fadebreaker.breaker import LocalBreaker, StackBreaker
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress
 from fadebreaker.cli.options import (
@@ -48,6 +48,8 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.orders.classification import EXCLUDED, PENDING, Coverage, classify_order
 from fadebreaker.domain.orders.order import Order, deduplicate_orders
 from fadebreaker.presentation.terminal.fleet import format_run
+from fadebreaker.services.context import AppContext
+from fadebreaker.services.history.recording import rewind_history
 
 
 @define_command
@@ -141,8 +143,8 @@ def _get_time_after_order(newest: Order | None, source: str, policy: Policy) -> 
     return newest.deadline + 1
 
 
-def _handle_later_run(file: StateFile, now: int, *, dry_run: bool) -> None:
-    if not (last_run := SqliteStore(file).get_fleet_record().last_run) or last_run.at <= now:
+def _handle_later_run(file: StateFile, context: AppContext, *, dry_run: bool) -> None:
+    if not (last_run := context.store.get_fleet_record().last_run) or last_run.at <= context.clock():
         return
     if last_run.counts.scored:
         print_to_stderr(
@@ -150,6 +152,7 @@ def _handle_later_run(file: StateFile, now: int, *, dry_run: bool) -> None:
             "change the fillers evaluated then; to start again, use a new state file."
         )
     elif not dry_run:  # as when --now was forgotten for an old file
+        rewind_history(context)
         file.clear_last_run()
 
 
@@ -187,10 +190,10 @@ def _run_locally(
         now = parse_time_option("--now", now_text or "now")
 
     with closing(StateFile(state if has_state or not dry_run else None)) as file:
-        _handle_later_run(file, now, dry_run=dry_run)
         breaker = LocalBreaker(
             file, now=now, orders=orders, directory=directory, policy=policy, shadow_policy=shadow_policy
         )
+        _handle_later_run(file, breaker.context, dry_run=dry_run)
         with show_progress("Evaluating fillers"):
             report = breaker.run_sweep(dry_run=dry_run)
 

@@ -164,6 +164,20 @@ def test_run_replaces_later_run_that_scored_no_order(run_cli):
     assert "BLOCKED (1)" in run_cli("status", "--state", "state.db", "--now", "latest").out
 
 
+@pytest.mark.parametrize("day_count", [30, 200])
+def test_history_keeps_corrections_after_later_run_that_scored_no_order(run_cli, tmp_path, day_count):
+    state, fade = ("--state", "state.db"), make_order(faded=True)
+    save_orders(tmp_path / "orders.csv", [fade])
+    run_cli(*RUN, *state, "--now", NOW + day_count * 86400)
+    run_cli(*RUN, *state, "--now", NOW)
+    save_orders(tmp_path / "orders.csv", [replace(fade, fill_time=fade.posted_at + 1)])
+    run_cli(*RUN, *state, "--now", NOW + 600)
+
+    output = run_cli("explain", "--order", fade.quote_id, *state, "--now", "latest", "--json").out
+
+    assert [order["faded"] for order in json.loads(output)["orders"]] == [False]
+
+
 def test_run_warns_when_state_has_later_run(run_cli):
     run_cli(*RUN, *STATE)
 

@@ -33,7 +33,12 @@ from fadebreaker.services.history.items import (
     merge_spans,
     parse_segment_key,
 )
-from fadebreaker.services.history.reading import OrderHistory, load_history, read_fleet_record
+from fadebreaker.services.history.reading import (
+    OrderHistory,
+    get_history_index,
+    load_history,
+    read_fleet_record,
+)
 from fadebreaker.services.ports import MAX_COMMIT_WRITES, SourceCheckpoint
 from fadebreaker.services.records import ItemKey, ItemWrite, Transaction
 
@@ -73,6 +78,17 @@ def record_orders(context: AppContext, history: OrderHistory, observation: Obser
     changed_entries = retry_on_conflict(append_changes)
     compact_buckets(context, history.buckets.values(), observation.now)
     return changed_entries
+
+
+def rewind_history(context: AppContext) -> None:
+    """Set the time of the latest run to just after the newest order, so that no run after that is late."""
+    index = get_history_index(fleet_record := read_fleet_record(context))
+    history = load_history(
+        context, fleet_record, [get_bucket(end - 1) for _, end in index.covered_spans[-1:]]
+    )
+    time = max((entry.order.deadline + 1 for entry in history.entries.values()), default=0)
+    body = encode_item(replace(index, recorded_at=time, started_at=min(index.started_at, time)))
+    context.store.commit(Transaction(items=[ItemWrite(INDEX_KEY, body, index.recorded_at + TTL_SECONDS)]))
 
 
 def _build_segments(
