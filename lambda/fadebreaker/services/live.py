@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from fadebreaker.common.redaction import compute_digest, format_display_name
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.fleet import compute_block_quota
+from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.decisions.transitions import decide_live, withhold_block
 from fadebreaker.domain.feed_health import FeedHealth
@@ -24,7 +24,7 @@ from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.reading import load_window, read_fleet_record
 from fadebreaker.services.publishing import commit_and_publish
-from fadebreaker.services.records import LastRun, Transaction
+from fadebreaker.services.records import FleetRecord, LastRun, Transaction
 from fadebreaker.services.sweep.plan import FillerDecision, build_filler_decision
 
 
@@ -65,7 +65,9 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
     ):
         return None
     # For a busy filler the last hour nearly always rules out a block, at a fraction of the cost.
-    recent = _build_window(context, filler, store.list_messages(filler, since=now - HOUR), controls, now)
+    recent, _ = _build_window(
+        context, filler, store.list_messages(filler, since=now - HOUR), fleet_record, now
+    )
     if recent.clean_deadlines and recent.count_consecutive_fades() < policy.live_fade_run:
         return None
     history = load_window(context, fleet_record, since := now - policy.window_seconds, now)
@@ -76,14 +78,15 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
         for entry in history.entries.values()
         if entry.filler == filler
     ]
-    window = _build_window(
-        context, filler, [*stored_orders, *store.list_messages(filler, since=since)], controls, now
+    window, overdue = _build_window(
+        context, filler, [*stored_orders, *store.list_messages(filler, since=since)], fleet_record, now
     )
     health = last_run.health if context.settings.has_source and last_run else None
     if health and health.feed and _is_feed_biased(health.feed, filler, window, health.loaded_through):
         return None
     state = normalize_state(record.state, now, policy, controls.fleet_reset_at)
-    if not (decision := decide_live(window, state, now, health.loaded_through if health else now, policy)):
+    loaded_through = health.loaded_through if health else now
+    if not (decision := decide_live(window, state, now, loaded_through, policy, overdue)):
         return None
     if policy.incident_detection and defers_live_block(
         compute_digest(filler),
@@ -116,16 +119,25 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
 
 
 def _build_window(
-    context: AppContext, filler: str, orders: Sequence[Order], controls: FleetControls, now: int
-) -> SlidingWindow:
-    return build_windows(
+    context: AppContext, filler: str, orders: Sequence[Order], fleet_record: FleetRecord, now: int
+) -> tuple[SlidingWindow, OverdueOrders | None]:
+    coverage = Coverage.for_live_messages(now, has_order_service=context.settings.has_order_service)
+    if (last_run := fleet_record.last_run) and last_run.coverage:  # it says which pending orders are overdue
+        coverage = replace(
+            last_run.coverage,
+            reported_through=coverage.reported_through,
+            biased_chains=frozenset(),
+            biased_addresses=frozenset(),
+        )
+    fleet_windows = build_windows(
         orders,
-        coverage=Coverage.for_live_messages(now, has_order_service=context.settings.has_order_service),
+        coverage=coverage,
         directory={order.address: filler for order in orders},
-        excuses=controls.list_excuses(context.policy),
+        excuses=fleet_record.controls.list_excuses(context.policy),
         now=now,
         policy=context.policy,
-    ).windows.get(filler, SlidingWindow(context.policy))
+    )
+    return fleet_windows.windows.get(filler, SlidingWindow(context.policy)), fleet_windows.overdue.get(filler)
 
 
 def _has_checked_feed(last_run: LastRun | None) -> bool:

@@ -254,6 +254,14 @@ def test_days_between_exports_have_no_data(run_cli, is_single_file, gap_day_coun
     assert coverage == ["full"] * 3 + ["none"] * gap_day_count + ["full"] * (7 - gap_day_count)
 
 
+@pytest.mark.parametrize("gap_hours", [6, 23])
+def test_missing_hours_of_busy_fleet_are_not_covered(run_cli, gap_hours):
+    gap = range(NOW - 3 * DAY - gap_hours * HOUR, NOW - 3 * DAY)
+    deadlines = [deadline for deadline in range(NOW - 10 * DAY, NOW, 600) if deadline not in gap]
+
+    assert report_daily_coverage(run_cli, [deadlines]) == ["full"] * 6 + ["partial"] + ["full"] * 3
+
+
 @pytest.mark.parametrize("interval_hours", [5, 24])
 def test_hours_without_orders_are_covered_in_quiet_fleet(run_cli, interval_hours):
     deadlines = range(NOW - 11 * DAY, NOW + DAY, interval_hours * HOUR)

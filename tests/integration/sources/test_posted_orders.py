@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from fadebreaker.adapters.sources.posted_orders import SCAN_PERIOD_SECONDS, PostedOrderSource
 from fadebreaker.common.errors import ServiceUnavailableError
@@ -292,6 +293,51 @@ def test_data_age_is_measured_from_newest_post_time(deployment, lifetime_seconds
     report = deployment.run_sweep(3 * HOUR)
     assert report.health.data_age == 5 * HOUR
     assert report.warnings == ["the source's data is 5 h old; later orders are pending"]
+
+
+def test_messages_do_not_hide_age_of_source(deployment):
+    harness = deployment.harness
+    harness.live = True
+    deployment.post_orders(clean=1, posted_at=START - 120)
+    deployment.run_sweep()
+    for hour in range(1, 6):
+        time = START + hour * HOUR - 120
+        harness.deliver_messages(make_order(deadline=time - 300), at=time)
+        report = deployment.run_sweep()
+
+    assert report.health.data_age == 5 * HOUR
+
+
+def deliver_three_fades(deployment):
+    fades = deployment.post_orders(faded=3, ending=deployment.harness.now + 10)
+    messages = [replace(order, status=OrderStatus.EXPIRED) for order in fades]
+    return deployment.harness.deliver_messages(*messages, at=deployment.harness.now + 15)
+
+
+def test_live_block_is_revoked_by_next_sweep_when_clean_rows_were_late(deployment):
+    deployment.harness.live = True
+    deployment.post_orders("bolt", clean=1, ending=START - 20 * MINUTE)
+    deployment.run_sweep()
+    deployment.post_orders(clean=60, ending=START - HOUR)
+    assert deliver_three_fades(deployment)
+
+    deployment.run_sweep(5 * MINUTE)
+
+    assert (deployment.harness.list_blocked(), deployment.harness.get_state().level) == ([], 0)
+    reads = record_posted_reads(deployment)
+    deployment.run_sweep(5 * MINUTE)
+    assert "Scan" not in reads
+
+
+@pytest.mark.parametrize(("unanswered_count", "expected_fillers"), [(2, ["acme"]), (60, [])])
+def test_live_handler_counts_unanswered_orders_as_clean(deployment, unanswered_count, expected_fillers):
+    deployment.harness.live, deployment.service.is_down = True, True
+    deployment.post_orders(clean=unanswered_count, ending=START - HOUR)
+    deployment.run_sweep()
+
+    deliver_three_fades(deployment)
+
+    assert deployment.harness.list_blocked() == expected_fillers
 
 
 def test_last_orders_of_stale_source_are_scored(deployment):

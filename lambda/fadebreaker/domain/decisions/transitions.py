@@ -164,7 +164,12 @@ def withhold_block(decision: Decision) -> Decision:
 
 
 def decide_live(
-    window: SlidingWindow, before: FillerState, now: int, loaded_through: int, policy: Policy
+    window: SlidingWindow,
+    before: FillerState,
+    now: int,
+    loaded_through: int,
+    policy: Policy,
+    overdue: OverdueOrders | None = None,
 ) -> Decision | None:
     """Return the block that a fade message starts, if any. Everything else waits for the sweep."""
     # Evaluating after every single fade would block honest fillers at the peak of their rate.
@@ -172,7 +177,7 @@ def decide_live(
         window, loaded_through
     ):
         return None
-    decision = decide_transition(window, before, now, now, policy)
+    decision = decide_transition(window, before, now, now, policy, overdue)
     if decision.action is not Action.BLOCK:
         return None
     # Messages may be missing, so only the sweep moves a watermark.

@@ -60,9 +60,11 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
     new_rows = deduplicate_orders(batch.orders)
     rows = merge_rows(history.entries, new_rows, has_order_service=context.order_service is not None)
     merged_count = len(batch.orders) - sum(row.deadline >= since for row in new_rows)
+    # A stored order that a message reported may have no row, so it does not show the source's age.
+    batch = replace(batch, orders=[*new_rows, *(row for row in rows if not row.is_outcome_reported)])
     coverage = Coverage(
-        loaded_through=min(cutoff_time, get_loaded_through(replace(batch, orders=rows), now, context.policy)),
-        data_time=get_data_time(replace(batch, orders=rows), now, context.policy),
+        loaded_through=min(cutoff_time, get_loaded_through(batch, now, context.policy)),
+        data_time=get_data_time(batch, now, context.policy),
         reported_through=cutoff_time,
         newest_by_chain=batch.loads.newest_by_chain if batch.loads else None,
         ignores_unfilled=bool(
@@ -152,7 +154,7 @@ def _list_covered_spans(
     """Return the deadlines of which this run has every order."""
     context, now = run.context, run.now
     if context.settings.has_order_files:
-        return compute_file_coverage((row.deadline for row in rows), now - RETENTION_SECONDS, now)
+        return compute_file_coverage([row.deadline for row in rows], now - RETENTION_SECONDS, now)
     start, end = now - context.lookback_seconds, min(now, coverage.loaded_through + 1)
     if context.source is None:  # the messages are the only source, and they began at some time
         spans = history.index.covered_spans

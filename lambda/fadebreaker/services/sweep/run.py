@@ -44,7 +44,7 @@ def run_sweep(context: AppContext, stages: SweepStages, *, is_preview: bool) -> 
     loaded_orders = stages.load_orders(run)
     fleet = stages.reconcile_fleet(run, loaded_orders)
     classified, plan = _decide_fleet(run, stages, loaded_orders, fleet)
-    if requires_complete_read(classified, plan):
+    if requires_complete_read(run, classified, plan, fleet.records.values()):
         loaded_orders = stages.load_orders(replace(run, reads_all_rows=True))
         classified, plan = _decide_fleet(run, stages, loaded_orders, fleet)
     classified = commit_incidents(run, classified)
