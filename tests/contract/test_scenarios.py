@@ -39,6 +39,9 @@ def get_expected_items(release, name):
         match item:
             case {"body": {"json": [_, {"windows_kept": True} as last_run]}}:
                 last_run["windows_kept"] = False
+            case {"body": {"json": [_, {"before": before, "after": after}]}}:  # and the revocation evidence
+                for state in (before, after):
+                    (state.get("record") or {}).pop("recent_fades", None)
     return stored
 
 

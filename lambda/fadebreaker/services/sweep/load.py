@@ -72,13 +72,13 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
         ),
     )
     if iterate_messages:
+        rows, merged_message_count = merge_messages(rows, iterate_messages(since=since))
         # A stored order that only a message reported was read once, as that message.
-        source_keys = set(map(get_order_key, new_rows))
+        stored_keys = history.entries.keys() - map(get_order_key, new_rows)
         stored_message_count = sum(
-            row.is_outcome_reported and row.deadline >= since and get_order_key(row) not in source_keys
+            row.is_outcome_reported and row.deadline >= since and get_order_key(row) in stored_keys
             for row in rows
         )
-        rows, merged_message_count = merge_messages(rows, iterate_messages(since=since))
         merged_count += max(merged_message_count - stored_message_count, 0)
     unanswered_orders: list[Order] = []
     if client := context.order_service:
