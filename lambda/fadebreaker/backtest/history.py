@@ -29,6 +29,7 @@ from fadebreaker.domain.orders.classification import (
     classify_orders,
 )
 from fadebreaker.domain.orders.history import HistoryEntry
+from fadebreaker.domain.orders.names import find_newest_names, select_newest_named_orders
 from fadebreaker.domain.orders.order import (
     IDENTITY_DIRECTORY,
     Order,
@@ -69,6 +70,7 @@ class History(Struct, frozen=True, kw_only=True, dict=True):
     kinds: Sequence[OrderKind]
     totals: dict[str, OutcomeCounts]  # sorted by filler
     counts: OrderCounts
+    filler_names: dict[str, str] = {}
     # Only for the breaker's own history: when it learned each outcome, or 0 for "at the deadline", and the
     # loaded-through time of each run that learned one.
     known_times: Sequence[int] = ()
@@ -130,9 +132,13 @@ class _HistoryBuilder:
         self._kinds: list[OrderKind] = []
         self._index_by_key: dict[tuple[str, int | None, str, bool], int] = {}
         self._counts = OrderCounts()
+        self._named_orders: dict[str, Order] = {}
 
     def add_orders(self, orders: Sequence[Order], known_times: Sequence[int] = ()) -> None:
         policy, coverage, counts = self._policy, Coverage.for_complete_source(), self._counts
+        self._named_orders = select_newest_named_orders(
+            [*self._named_orders.values(), *orders], self._directory
+        )
         index_by_key = self._index_by_key
         post_times, deadlines, kind_indexes = [], [], []
         classifications = classify_orders(orders, coverage, policy)
@@ -198,6 +204,7 @@ class _HistoryBuilder:
             kinds=kinds,
             totals=totals,
             counts=counts,
+            filler_names=find_newest_names(self._named_orders.values(), self._directory),
             known_times=self._known_times,
         )
 

@@ -12,6 +12,7 @@ from fadebreaker.backtest.recorded_replay import replay_recorded_history
 from fadebreaker.backtest.replay import list_run_times, replay_history
 from fadebreaker.backtest.sampling import Sampler, Series
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.domain.controls import Incident
 from fadebreaker.domain.decisions.policy import Policy
@@ -52,10 +53,15 @@ _ADDITIVE_FIELDS = [
 
 class FillerResult(ReplayStats, frozen=True, kw_only=True):
     filler: str  # the display name
+    name: str | None = None
     band: Band
     incident_fade_count: int  # the fades that the band and `fade_rate` leave out
     is_only_watchlisted: bool
     blocks: list[list[int]]
+
+    @property
+    def label(self) -> str:
+        return format_filler_label(self.filler, self.name)
 
     @property
     def fade_rate(self) -> float:
@@ -70,6 +76,7 @@ class GroupResult(ReplayStats, frozen=True, kw_only=True):
 
 class RevocationRecord(Struct, frozen=True, kw_only=True):
     filler: str
+    name: str | None
     at: int
     revoked_blocks: list[int]  # when each revoked block or extension was decided
 
@@ -107,6 +114,7 @@ def measure_policy(
     revocations = [
         RevocationRecord(
             filler=names[filler_replay.filler],
+            name=history.filler_names.get(filler_replay.filler),
             at=at,
             revoked_blocks=[block.at for block in revocation.revoked],
         )
@@ -135,7 +143,7 @@ def measure_policy(
 
 
 def _summarize_filler(
-    replay: FillerReplay, history: History, name: str, sampler: Sampler, end: int
+    replay: FillerReplay, history: History, display_id: str, sampler: Sampler, end: int
 ) -> FillerResult:
     totals, band, start = (
         history.totals[replay.filler],
@@ -145,7 +153,8 @@ def _summarize_filler(
     actions = Counter(decision.action for _, decision in replay.changes)
     watchlist_hours = sampler.watchlist_hours[replay.filler]
     return FillerResult(
-        filler=name,
+        filler=display_id,
+        name=history.filler_names.get(replay.filler),
         band=band,
         incident_fade_count=history.incident_fade_counts[replay.filler],
         order_count=totals.order_count,

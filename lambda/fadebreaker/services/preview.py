@@ -18,7 +18,8 @@ def preview_decisions(
 ) -> list[FillerDecision]:
     """Empty if no run is stored, or if a part of the window is unreadable."""
     policy, controls = context.get_policy(fleet_record), fleet_record.controls
-    if not (fleet_windows := load_stored_windows(context, fleet_record, now, policy)):
+    fleet_windows = load_stored_windows(context, fleet_record, now, policy)
+    if not (fleet_windows and fleet_windows.counts.read):
         return []
     fleet_input = FleetInput(fleet_windows=fleet_windows, controls=controls, now=now, policy=policy)
     return plan_run(fleet_input, records).decisions
@@ -27,11 +28,11 @@ def preview_decisions(
 def load_stored_windows(
     context: AppContext, fleet_record: FleetRecord, now: int, policy: Policy, filler: str | None = None
 ) -> FleetWindows | None:
-    """Build the window of `filler`, or every window. None if the history is empty or unreadable."""
+    """Build the window of `filler`, or every window. None before a run, or if a part is unreadable."""
     if not (last_run := fleet_record.last_run):
         return None
     history = load_window(context, read_fleet_record(context), now - policy.window_seconds, now)
-    if history.unreadable_spans or not history.entries:
+    if history.unreadable_spans:
         return None
     entries = [entry for entry in history.entries.values() if filler in (None, entry.filler)]
     orders, coverage = [entry.order for entry in entries], last_run.coverage

@@ -3,15 +3,26 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
+from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.orders.order import Order, resolve_filler
 
 
-def find_newest_names(orders: Iterable[Order], directory: Mapping[str, str], now: int) -> dict[str, str]:
-    """Map each filler to the name on its newest named order that was posted by `now`."""
-    newest: dict[str, tuple[int, str]] = {}
-    for order in filter(attrgetter("filler_name"), orders):
-        if order.posted_at <= now and (filler := resolve_filler(order, directory)):
-            candidate = order.posted_at, order.filler_name
-            if candidate > newest.get(filler, (0, "")):
-                newest[filler] = candidate
-    return {filler: name for filler, (_, name) in newest.items()}
+def select_newest_named_orders(
+    orders: Iterable[Order], directory: Mapping[str, str], now: int = MAX_TIMESTAMP
+) -> dict[str, Order]:
+    """Map each filler to its newest order that has a name and was posted by `now`."""
+    named_orders = sorted(
+        filter(attrgetter("filler_name"), orders), key=attrgetter("posted_at", "filler_name")
+    )
+    return {
+        filler: order
+        for order in named_orders
+        if order.posted_at <= now and (filler := resolve_filler(order, directory))
+    }
+
+
+def find_newest_names(
+    orders: Iterable[Order], directory: Mapping[str, str], now: int = MAX_TIMESTAMP
+) -> dict[str, str]:
+    newest_orders = select_newest_named_orders(orders, directory, now)
+    return {filler: order.filler_name for filler, order in newest_orders.items()}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import (
     format_count,
     format_duration,
@@ -18,6 +19,7 @@ from fadebreaker.domain.events import DecisionDetails, EventType, RevocationCaus
 from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor, render_faded_orders
 from fadebreaker.services.audit_text import describe_incident, format_rate_arithmetic
 from fadebreaker.services.commands.explain import BlockEvent, Explanation, ExplanationList
+from fadebreaker.services.commands.summaries import FadedOrder
 lazy from fadebreaker.presentation.messages.order_explanation import render_order_explanations
 lazy from fadebreaker.services.commands.explain_orders import OrderExplanationList
 
@@ -57,7 +59,10 @@ def _render_explanation(explanation: Explanation) -> Explanation:
         replace(event, faded_orders=render_faded_orders(event.faded_orders)) for event in explanation.block
     ]
     explanation = replace(
-        explanation, block=block, faded_orders=render_faded_orders(explanation.faded_orders)
+        explanation,
+        block=block,
+        faded_orders=render_faded_orders(explanation.faded_orders),
+        counted_fades=render_faded_orders(explanation.counted_fades),
     )
     recovery = list(_describe_recovery(explanation))
     sections = [*_list_sections(explanation), ["What comes next:", *(f"  - {line}" for line in recovery)]]
@@ -94,6 +99,8 @@ def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
             f"Last evaluated {format_relative_time(details.at, now)}: {explanation.last_decision_reason}."
         )
         yield [heading, *_describe_scores(details, explanation.policy)]
+    if lines := list(_describe_headroom(explanation)):
+        yield lines
     if block and not explanation.blocked:
         yield ["Its last block, which was revoked:" if block[0].revoked else "Its last block:"]
     for event in block:
@@ -110,7 +117,29 @@ def _describe_state(explanation: Explanation) -> str:
         state = (
             f"is exempt from blocks until {format_relative_time(explanation.exempt_until, explanation.now)}"
         )
-    return f"{explanation.filler} {state}. Level {explanation.level} of {explanation.policy.max_level}."
+    label = format_filler_label(explanation.filler, explanation.name)
+    return f"{label} {state}. Level {explanation.level} of {explanation.policy.max_level}."
+
+
+def _describe_headroom(explanation: Explanation) -> Iterator[str]:
+    if fade_count := explanation.fades_until_block:
+        yield f"{format_count(fade_count, 'more fade')}{' in a row' * (fade_count > 1)} would block it."
+    elif fade_count == 0:
+        yield "The fades that count are already enough for a block."
+    if expires_at := explanation.oldest_fade_expires_at:
+        yield from _list_faded_orders("The fades that count", explanation.counted_fades)
+        yield (
+            f"  The oldest stops counting at {format_relative_time(expires_at, explanation.now)}, "
+            f"or once its address has {explanation.policy.window_orders:,} newer orders."
+        )
+
+
+def _list_faded_orders(title: str, orders: Sequence[FadedOrder]) -> Iterator[str]:
+    yield f"  {title}, newest first (deadline, order hash, quote id, chain, why it counts):"
+    for order in orders:
+        chain = f"chain {order.chain_id}" if order.chain_id else "-"
+        cells = (format_timestamp(order.deadline), order.order_hash or "-", order.quote_id, chain)
+        yield escape_control_characters(f"    {'  '.join(cells)}  {order.description}")
 
 
 def _describe_event(event: BlockEvent, now: int) -> Iterator[str]:
@@ -127,11 +156,7 @@ def _describe_event(event: BlockEvent, now: int) -> Iterator[str]:
         return
     yield from _describe_scores(details, policy)
     yield f"  Block duration: {_describe_duration(details, event.before.level, policy)}; {levels}."
-    yield "  The faded orders, newest first (deadline, order hash, quote id, chain, why it counts):"
-    for order in event.faded_orders:
-        chain = f"chain {order.chain_id}" if order.chain_id else "-"
-        cells = (format_timestamp(order.deadline), order.order_hash or "-", order.quote_id, chain)
-        yield escape_control_characters(f"    {'  '.join(cells)}  {order.description}")
+    yield from _list_faded_orders("The faded orders", event.faded_orders)
     fade_count = {
         Reason.FADE_RATE: details.scores.fade_count,
         Reason.IN_FLIGHT_RATE: details.scores.in_flight_fade_count,

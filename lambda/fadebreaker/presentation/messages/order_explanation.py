@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.orders.classification import FADES, PENDING, UNTIMED
@@ -43,7 +44,8 @@ def _describe_outcome(order: OrderExplanation) -> str:
 
 def _iterate_lines(order: OrderExplanation) -> Iterator[str]:
     yield f"Quote {order.quote_id}" + (f", order {order.order_hash}" if order.order_hash else "")
-    yield f"  Filler: {order.filler or f'none, because no filler has the address {order.address}'}"
+    label = order.filler and format_filler_label(order.filler, order.name)
+    yield f"  Filler: {label or f'none, because no filler has the address {order.address}'}"
     yield (
         f"  {order.order_type} on chain {order.chain_id or 'unknown'}, "
         f"posted {format_timestamp(order.posted_at)}, deadline {format_timestamp(order.deadline)}"

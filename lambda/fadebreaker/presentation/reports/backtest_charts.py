@@ -133,7 +133,7 @@ def merge_close_blocks(blocks: Sequence[Sequence[int]], gap: int) -> list[tuple[
 
 def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResult]) -> Figure:
     rows, colors = {filler.filler: row for row, filler in enumerate(fillers)}, assign_colors(backtest)
-    labels = abbreviate_names(list(rows))
+    labels = abbreviate_names([filler.label for filler in fillers])
     bar_height = 0.76 / len(backtest.policies)
     bars = []
     for index, result in enumerate(backtest.policies):
@@ -187,7 +187,7 @@ def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResul
         shapes=[*stripes, *incidents],
         xaxis=_build_time_axis(backtest) | {"side": "top"},
         yaxis=_build_row_axis(
-            [f"{_escape_text(labels[filler.filler])}  <b>{filler.fade_rate:.0%}</b>" for filler in fillers]
+            [f"{_escape_text(labels[filler.label])}  <b>{filler.fade_rate:.0%}</b>" for filler in fillers]
         ),
     )
 

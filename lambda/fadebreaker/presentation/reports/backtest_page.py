@@ -36,7 +36,7 @@ def render_backtest_page(backtest: BacktestResult, *, source: str) -> str:
         trade_off_chart=backtest.variant_results and to_json(charts.build_trade_off_chart(backtest)),
         point_table=charts.build_point_table(backtest.variant_results),
         rate_charts={
-            totals.filler: to_json(charts.build_rate_chart(backtest, totals.filler)) for totals in fillers
+            totals.label: to_json(charts.build_rate_chart(backtest, totals.filler)) for totals in fillers
         },
         plotly_script=get_plotlyjs(),
     )

@@ -9,6 +9,7 @@ from fadebreaker.backtest.bands import BAND_LABELS, Band
 from fadebreaker.backtest.grid_search import VariantResult, format_setting, format_settings
 from fadebreaker.backtest.runner import BacktestResult
 from fadebreaker.backtest.statistics import FillerResult, PolicyResult, ReplayStats
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.decisions.policy import BUILT_IN, Policy
@@ -132,7 +133,7 @@ def sort_by_fade_rate(result: PolicyResult, names: Collection[str] | None = None
 
 def build_fillers_table(fillers: Iterable[FillerResult]) -> TextTable:
     rows = [
-        [filler.filler, f"{filler.order_count:,}", f"{filler.fade_rate:.1%}", *_format_cells(filler)]
+        [filler.label, f"{filler.order_count:,}", f"{filler.fade_rate:.1%}", *_format_cells(filler)]
         for filler in fillers
     ]
     return TextTable(["filler", "orders", "faded", *_COLUMNS], rows, "<>>" + ">" * len(_COLUMNS))
@@ -149,9 +150,9 @@ def describe_selection(backtest: BacktestResult) -> str:
 
 def list_remarks(result: PolicyResult) -> list[str]:
     watched = {
-        totals.filler: totals.watchlist_hours for totals in result.fillers if totals.is_only_watchlisted
+        totals.label: totals.watchlist_hours for totals in result.fillers if totals.is_only_watchlisted
     }
-    saturated = {totals.filler: totals.saturated_hours for totals in result.fillers if totals.saturated_hours}
+    saturated = {totals.label: totals.saturated_hours for totals in result.fillers if totals.saturated_hours}
     lines = [
         f"On the watchlist but never above the threshold: {_format_hours_by_filler(watched)}.",
         f"With a saturated address: {_format_hours_by_filler(saturated)}.",
@@ -175,7 +176,7 @@ def build_revocations_table(result: PolicyResult) -> TextTable:
             format_minute(revocation.at),
             format_minute(min(revocation.revoked_blocks)),
             f"{len(revocation.revoked_blocks):,}",
-            revocation.filler,
+            format_filler_label(revocation.filler, revocation.name),
         ]
         for revocation in result.revocations[:MAX_LISTED_REVOCATION_COUNT]
     ]

@@ -11,7 +11,7 @@ type _Row = dict[str, object]
 
 _COUNT_COLUMNS = (
     *("date", "filler", "chain_id", "orders", "fades", "excused_fades", "fade_rate"),
-    *("blocks", "revoked_blocks", "blocked_hours", "coverage", "incident_ids"),
+    *("blocks", "revoked_blocks", "blocked_hours", "coverage", "incident_ids", "name"),
 )
 _DETAIL_COLUMNS = ("record", "time", "end", "status", "reason", "quote_id", "order_hash", "address")
 
@@ -31,7 +31,7 @@ def _iterate_count_rows(report: FleetReport) -> Iterator[_Row]:
     yield from (_get_day_cells(day, "") for day in report.days if day.coverage is DayCoverage.NONE)
     for filler in report.fillers:
         for day in filler.days:
-            cells = _get_day_cells(day, filler.filler)
+            cells = _get_day_cells(day, filler.filler) | {"name": filler.name}
             for chain in day.chains:
                 yield cells | {
                     "chain_id": chain.chain_id,
@@ -62,7 +62,7 @@ def _iterate_detail_rows(report: FleetReport) -> Iterator[_Row]:
     def get_cells(record: str, time: int, status: str, reason: str) -> _Row:
         text = format_timestamp(time)
         cells: _Row = {"record": record, "date": text[:10], "filler": report.filler, "time": text}
-        return cells | {"status": status, "reason": reason}
+        return cells | {"name": report.name, "status": status, "reason": reason}
 
     def get_step_cells(record: str, step: ReportedStep, status: str) -> _Row:
         return get_cells(record, step.start, status, step.reason) | {"end": format_timestamp(step.end)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import isclose
 
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.events import RevocationCause
@@ -76,7 +77,7 @@ def describe_day(day: DayTotals) -> str:
 
 
 def build_fillers_table(report: FleetReport) -> TextTable:
-    rows = [[filler.filler, *_format_period_cells(filler)] for filler in report.fillers]
+    rows = [[filler.label, *_format_period_cells(filler)] for filler in report.fillers]
     if len(rows) > 1:
         rows.append(["(all)", *_format_period_cells(report.totals)])
     return TextTable(["filler", *_PERIOD_COLUMNS], rows, "<" + ">" * len(_PERIOD_COLUMNS))
@@ -135,7 +136,7 @@ def build_blocks_table(report: FleetReport) -> TextTable:
             kind += f", {format_count(block.extension_count, 'extension')}"
         row = [format_minute(block.start), format_minute(block.end), format_duration(block.end - block.start)]
         row += [kind, describe_block_status(block, report.now), block.reason]
-        rows.append(row if report.filler else [block.filler, *row])
+        rows.append(row if report.filler else [format_filler_label(block.filler, block.name), *row])
         for step in block.extension_history:
             times = format_minute(step.start), format_minute(step.end)
             rows.append([*times, "", "↳ extension", describe_revocation(step), step.reason])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
@@ -37,6 +37,7 @@ from fadebreaker.services.commands.arguments import (
 from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
+from fadebreaker.services.commands.headroom import WindowSummary, summarize_window
 from fadebreaker.services.commands.reconstruction import is_revoked, reconstruct_record
 from fadebreaker.services.commands.summaries import FadedOrder, FillerResponse, StateSummary
 from fadebreaker.services.context import AppContext
@@ -77,6 +78,9 @@ class Explanation(FillerResponse, frozen=True, kw_only=True):
     is_on_probation: bool
     probation_score: float | None
     clean_fills_to_end_probation: int
+    fades_until_block: int | None
+    counted_fades: list[FadedOrder]
+    oldest_fade_expires_at: int | None
     next_block_seconds: int
     threshold: float
     policy: Policy
@@ -129,7 +133,7 @@ def _get_shadow(view: FleetView) -> tuple[StateStore, Policy]:
 
 
 def _explain_filler(
-    request: ExplainRequest, view: FleetView, filler_ids: Sequence[str], name: str, time: int
+    request: ExplainRequest, view: FleetView, filler_ids: Sequence[str], display_id: str, time: int
 ) -> Explanation:
     """`filler_ids` has the current id first, and then the ids whose state it took over."""
     filler = filler_ids[0]
@@ -159,11 +163,16 @@ def _explain_filler(
     block = _build_block_events(_select_latest_block(events), revocations)
     # For an earlier time, only the log has the counts.
     block_chains = next((event.chains for event in reversed(block) if event.chains and not event.revoked), [])
+    window = WindowSummary()
+    if not (is_historical or is_shadow):
+        window = summarize_window(context, view.fleet_record, filler, state, time, policy)
     is_stored = details is record.details
     return Explanation.from_state(
         state,
         now=time,
-        filler=name,
+        filler=display_id,
+        name=view.get_name(filler),
+        **asdict(window),
         blocked=state.is_blocked(time),
         is_on_probation=is_on_probation(state.probation, policy),
         probation_score=state.probation.score if policy.probation and state.probation else None,

@@ -25,6 +25,7 @@ from fadebreaker.domain.orders.history import classify_entries
 from fadebreaker.domain.orders.order import Order, OrderStatus, deduplicate_orders
 from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.commands.base import Response
+from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.commands.reconstruction import is_revoked
 from fadebreaker.services.commands.summaries import ExcuseSummary
 from fadebreaker.services.context import AppContext
@@ -47,6 +48,7 @@ class OrderExplanation(Struct, frozen=True, kw_only=True):
     quote_id: str
     order_hash: str
     filler: str | None
+    name: str | None
     address: str
     order_type: str
     chain_id: int | None
@@ -71,7 +73,7 @@ class OrderExplanationList(Response, frozen=True, kw_only=True):
 
 
 def explain_orders(order_ids: Collection[str], context: AppContext) -> OrderExplanationList:
-    reader = HistoryReader(context)
+    view, reader = FleetView(context), HistoryReader(context)
     entries_by_id = find_orders(reader, order_ids)
     entries = list(dict.fromkeys([*id_entries for id_entries in entries_by_id.values()]))
     names = format_display_names(map(reader.get_filler, entries))
@@ -86,6 +88,7 @@ def explain_orders(order_ids: Collection[str], context: AppContext) -> OrderExpl
                 quote_id=redact_urls(order.quote_id),
                 order_hash=order.order_hash,
                 filler=names[filler] if filler else None,
+                name=view.get_name(filler),
                 address=order.address,
                 order_type=redact_urls(order.order_type),
                 chain_id=order.chain_id,

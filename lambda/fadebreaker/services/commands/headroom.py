@@ -1,16 +1,47 @@
-"""`fades_until_block` for `status`, which reads orders only if the last run's results are outdated."""
+"""How close a filler is to a block, for `status` and `explain`."""
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.domain.decisions.headroom import can_be_blocked, compute_headroom
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.decisions.transitions import Reason, decide_transition, list_counted_fades
 from fadebreaker.domain.orders.window import SlidingWindow
+from fadebreaker.services.commands.summaries import FadedOrder
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.records import FleetRecord
 from fadebreaker.services.sweep.plan import FillerDecision
 lazy from fadebreaker.services.preview import load_stored_windows
+
+
+class WindowSummary(Struct, frozen=True, kw_only=True):
+    """The default is for a time whose window is not known."""
+
+    fades_until_block: int | None = None
+    counted_fades: list[FadedOrder] = []  # newest first
+    oldest_fade_expires_at: int | None = None
+
+
+def summarize_window(
+    context: AppContext, fleet_record: FleetRecord, filler: str, state: FillerState, now: int, policy: Policy
+) -> WindowSummary:
+    """Score the filler's stored orders under the current controls."""
+    if state.is_blocked(now) or not (
+        fleet_windows := load_stored_windows(context, fleet_record, now, policy, filler)
+    ):
+        return WindowSummary()
+    window = fleet_windows.windows.get(filler, SlidingWindow(policy))
+    fades = list_counted_fades(window, decide_transition(window, state, now, now, policy), Reason.FADE_RATE)
+    return WindowSummary(
+        fades_until_block=compute_headroom(window, state, now, policy)
+        if can_be_blocked(state, now)
+        else None,
+        counted_fades=[FadedOrder.from_order(fade.order) for fade in reversed(fades)],
+        oldest_fade_expires_at=fades[0].deadline + policy.window_seconds + 1 if fades else None,
+    )
 
 
 def add_headroom(
@@ -20,12 +51,12 @@ def add_headroom(
     now: int,
     policy: Policy,
 ) -> list[FillerDecision]:
-    """`decisions` are from `get_stored_decision`."""
+    """`decisions` are from `get_stored_decision`. Orders are read only if the stored headroom is outdated."""
     last_run = fleet_record.last_run
-    if not decisions or (last_run and last_run.at > now):
+    if not (decisions and last_run and last_run.at <= now):
         return list(decisions)
     fleet_windows = None
-    if last_run and last_run.controls_version != fleet_record.controls.version:  # as after an excuse
+    if last_run.controls_version != fleet_record.controls.version:  # as after an excuse
         fleet_windows = load_stored_windows(context, fleet_record, now, policy)
     empty_window = SlidingWindow(policy)
 

@@ -28,7 +28,7 @@ class FillerResponse(StateSummary, frozen=True, kw_only=True):
     now: int
     message: str = ""
     filler: str
-    name: str | None = None
+    name: str | None
 
 
 class ExcuseSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):

@@ -1,6 +1,6 @@
 """Builds the report on each filler from the order history and the audit log."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from operator import attrgetter
 
 from msgspec.structs import asdict, replace
@@ -34,7 +34,7 @@ from fadebreaker.services.history.report_model import (
 from fadebreaker.services.history.report_totals import PeriodCounters
 
 MAX_LISTED_BLOCK_COUNT = 200
-_READ_EVENT_TYPES = frozenset(EventType) - {EventType.DECAY, EventType.WITHHELD}
+_READ_EVENT_TYPES = frozenset(EventType) - {EventType.DECAY, EventType.WITHHELD, EventType.NEAR_THRESHOLD}
 
 
 class _ReportReader:
@@ -59,7 +59,9 @@ class _ReportReader:
         self._current_ids = map_transferred_ids(events)
         self.controls = restore_controls(fleet_record.controls, events, self._current_ids)
         self.filler = filler and self._current_ids.get(filler, filler)
-        states = {name: record.state for name, record in context.store.list_records().items()}
+        records = context.store.list_records()
+        self.filler_names = {filler_id: record.name for filler_id, record in records.items() if record.name}
+        states = {filler_id: record.state for filler_id, record in records.items()}
         self._blocks = list(list_block_periods(events, states, self._current_ids, log_start))
 
     def count_period(self, start: int, end: int, *, lists_fades: bool = False) -> PeriodCounters:
@@ -102,7 +104,10 @@ def build_report(
     ]
     days = current.build_days(since, incidents)
     names = format_display_names({*current.by_filler, *filter(None, [filler])})
-    fillers = [current.build_filler_totals(filler_id, name, days) for filler_id, name in names.items()]
+    fillers = [
+        current.build_filler_totals(filler_id, display_id, reader.filler_names.get(filler_id), days)
+        for filler_id, display_id in names.items()
+    ]
     fillers.sort(key=lambda totals: (-(totals.fade_count or 0), -(totals.order_count or 0), totals.filler))
     blocks = sorted(current.blocks, key=attrgetter("start", "filler", "is_manual"), reverse=True)
     listed_blocks = blocks if filler else blocks[:MAX_LISTED_BLOCK_COUNT]
@@ -116,6 +121,7 @@ def build_report(
         **asdict(_summarize_period(current, since, until)),
         now=reader.now,
         filler=filler and names[filler],
+        name=filler and reader.filler_names.get(filler),
         chain_id=chain_id,
         is_dry_run_stack=context.is_dry_run_stack,
         previous=_summarize_period(previous, previous_since, since - 1) if previous.has_data else None,
@@ -132,7 +138,10 @@ def build_report(
         ],
         fillers=fillers,
         block_history=[
-            _build_reported_block(block, names, is_shared=bool(filler)) for block in listed_blocks
+            _build_reported_block(
+                block, names[block.filler], reader.filler_names.get(block.filler), is_shared=bool(filler)
+            )
+            for block in listed_blocks
         ],
         block_history_omitted=len(blocks) - len(listed_blocks),
         faded_orders=sorted(fades, key=attrgetter("deadline", "quote_id"), reverse=True),
@@ -150,7 +159,9 @@ def _summarize_period(counters: PeriodCounters, since: int, until: int) -> Perio
     )
 
 
-def _build_reported_block(block: BlockPeriod, names: Mapping[str, str], *, is_shared: bool) -> ReportedBlock:
+def _build_reported_block(
+    block: BlockPeriod, display_id: str, name: str | None, *, is_shared: bool
+) -> ReportedBlock:
     """An operator's reason may name other fillers or people, so a report to be shared omits it."""
     first, *extensions = (
         ReportedStep(
@@ -165,7 +176,8 @@ def _build_reported_block(block: BlockPeriod, names: Mapping[str, str], *, is_sh
     )
     return ReportedBlock(
         **asdict(replace(first, end=block.end)),
-        filler=names[block.filler],
+        filler=display_id,
+        name=name,
         manual=block.is_manual,
         ended_manually=block.is_ended_manually,
         extension_count=len(extensions),

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.domain.events import RevocationCause
 from fadebreaker.services.commands.summaries import FadedOrder
 
@@ -74,8 +75,13 @@ class PeriodSummary(Struct, frozen=True, kw_only=True):
 
 class FillerTotals(PeriodTotals, kw_only=True, gc=False):
     filler: str  # the display name
+    name: str | None
     fade_split: FadeSplit
     days: list[DayTotals] = []  # only the days with an order or a block
+
+    @property
+    def label(self) -> str:
+        return format_filler_label(self.filler, self.name)
 
 
 class ReportedIncident(Struct, frozen=True, kw_only=True):
@@ -99,6 +105,7 @@ class ReportedStep(Struct, frozen=True, kw_only=True, rename=_JSON_NAMES):
 
 class ReportedBlock(ReportedStep, frozen=True, kw_only=True):
     filler: str
+    name: str | None
     manual: bool
     ended_manually: bool
     extension_count: int
@@ -122,6 +129,7 @@ class ReportedFade(FadedOrder, frozen=True, kw_only=True):
 class FleetReport(PeriodSummary, frozen=True, kw_only=True):
     now: int
     filler: str | None  # the display name of the only filler, if one was selected
+    name: str | None
     chain_id: int | None
     is_dry_run_stack: bool = field(name=EXTERNAL_NAMES["is_dry_run_stack"])
     previous: PeriodSummary | None  # the period of equal length before `since`; None if it has no data
@@ -133,3 +141,7 @@ class FleetReport(PeriodSummary, frozen=True, kw_only=True):
     block_history_omitted: int
     faded_orders: list[ReportedFade]  # newest first; empty unless one filler was selected
     message: str = ""
+
+    @property
+    def label(self) -> str | None:
+        return self.filler and format_filler_label(self.filler, self.name)

@@ -93,11 +93,14 @@ class PeriodCounters:
             for day in range(since - since % DAY, self.daily_counts.deadlines.stop, DAY)
         }
 
-    def build_filler_totals(self, filler: str, name: str, days: Mapping[int, DayTotals]) -> FillerTotals:
+    def build_filler_totals(
+        self, filler: str, display_id: str, name: str | None, days: Mapping[int, DayTotals]
+    ) -> FillerTotals:
         by_day = self.by_filler.get(filler, {})
         counters = _sum_counters(by_day.values())
         totals = FillerTotals(
-            filler=name,
+            filler=display_id,
+            name=name,
             fade_split=self.split_fades([filler], sum(counts[1] for counts in counters.by_chain.values())),
             days=[
                 _build_day_totals(days[day].date, days[day].coverage, days[day].incident_ids, by_day[day])
