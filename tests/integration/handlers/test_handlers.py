@@ -178,11 +178,11 @@ def test_failed_sweep_publishes_only_stored_events(functions):
     functions.load([order for name in names for order in make_orders(name, faded=3)])
     commits = count()
 
-    def deny_second_commit(operation, request):
-        if operation == "TransactWriteItems" and next(commits):
+    def deny_second_batch(operation, request):
+        if operation == "TransactWriteItems" and next(commits) > 1:  # the first stores the order history
             raise FakeServiceError("AccessDeniedException")
 
-    functions.dynamodb.before = deny_second_commit
+    functions.dynamodb.before = deny_second_batch
     with pytest.raises(ServiceUnavailableError):
         functions.invoke({})
 

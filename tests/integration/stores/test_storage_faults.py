@@ -101,12 +101,12 @@ def test_crashed_sweep_publishes_committed_events_and_next_sweep_completes(harne
     expected_blocked = add_fillers(harness, 90)
     commits = count()
 
-    def crash_at_second_commit(call_count, method):
-        if method == "commit" and next(commits) == 1:
+    def crash_at_second_batch(call_count, method):
+        if method == "commit" and next(commits) == 2:  # the first stores the order history
             raise SimulatedCrashError
 
     with pytest.raises(SimulatedCrashError):
-        harness.run_sweep(store=InterceptingStore(harness.store, crash_at_second_commit))
+        harness.run_sweep(store=InterceptingStore(harness.store, crash_at_second_batch))
     assert 0 < len(harness.list_blocked()) < len(expected_blocked)
     assert (
         sorted(event.filler for event in harness.published_events if event.event == "block")
