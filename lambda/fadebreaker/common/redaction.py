@@ -59,12 +59,23 @@ _PATH_SEGMENT = re.compile(rf"(?<=/)(?!{_ADDRESS_OR_HASH})[\w+%-]++", re.ASCII |
 _NAMED_CREDENTIAL = re.compile(
     rf"""
     (   (?:key|token|secret|passw(?:or)?d|auth|signature) ["']?
-        (?: (?:=|%3D) ["']? | :\ ?["']? (?=[a-z_-]{{0,64}}\d) )
+        (?: (?:=|%3D) ["']? | \ =\ ["']? (?=[a-z_-]{{0,64}}\d) | :\ ?["']? (?=[a-z_-]{{0,64}}\d) )
       | \b(?:bearer|authorization:\ basic)\ (?=\S{{0,64}}[\d=])
     )
     (?!{_ADDRESS_OR_HASH}\b|~[0-9a-f]{{8}}) [^\s"',;&)]{{6,}}
     """,
     re.VERBOSE | re.IGNORECASE,
+)
+# Unless a word names it as a credential, a UUID is a quote id, and 40 or 64 hex digits are a hash.
+_BARE_TOKEN = re.compile(
+    rf"""
+    (?: ( (?:key|token|secret|password) \ (?:(?:is|was|to)\ )? ["']? ) (?!{_ADDRESS_OR_HASH}\b)
+      | (?<![^\s("'`]) (?=[\w+/=-]{{20}})
+        (?! \S{{0,64}}{_ADDRESS_OR_HASH} | [0-9a-f]{{40}} | [0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}- )
+    )
+    ([\w+/-]++ =*+) (?![.:@~]\w)
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 
 
@@ -122,10 +133,18 @@ def _redact_word(match: re.Match[str]) -> str:
     return _PATH_SEGMENT.sub(lambda segment: "***" if is_probable_key(segment[0]) else segment[0], match[0])
 
 
+@lru_cache(maxsize=4096)
+def redact_free_text(text: str) -> str:
+    """Also mask a generated key outside a URL. Not for a quote id, which may have any shape."""
+    return redact_urls(
+        _BARE_TOKEN.sub(lambda match: f"{match[1] or ''}***" if is_probable_key(match[2]) else match[0], text)
+    )
+
+
 def redact_fields(struct: Struct, *field_names: str) -> None:
     """For `__post_init__`, which also runs on decoding: free text is then redacted in every output."""
     for name in field_names:
-        force_setattr(struct, name, redact_urls(getattr(struct, name)))
+        force_setattr(struct, name, redact_free_text(getattr(struct, name)))
 
 
 def format_display_names(fillers: Iterable[str]) -> dict[str, str]:

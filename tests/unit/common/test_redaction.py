@@ -160,8 +160,29 @@ def test_redact_urls_removes_named_credential(text):
 
 
 @pytest.mark.parametrize(
+    ("sentence", "key"),
+    [
+        ("{}", HEX_KEY),
+        ("we rotated ({}).", "live_Xq7ZpK2vRt9BwY4mNc8LdH3j"),
+        ("they sent '{}', twice", "q8Zr/Kx2Vb+7TmW4nLp9Yc3HdJ0="),
+        ("their token {} leaked", "123e4567-e89b-12d3-a456-426614174000"),
+        ("the new API key is {}", "x7Kq9Zp2Wv4R"),
+        ("ran it with --api-key {}", HEX_KEY * 2),
+        ("apikey = {}", "hunter2"),
+    ],
+)
+def test_redact_free_text_removes_key_outside_url(sentence, key):
+    redacted = names.redact_free_text(sentence.format(key))
+
+    assert redacted == sentence.format("***") == names.redact_free_text(redacted)
+
+
+@pytest.mark.parametrize(
     "text",
     [
+        "ProvisionedThroughputExceededException in fadebreaker-production-us-east-2",
+        f"commit {HEX_KEY}01234567, order {HEX_KEY * 2}, filler 0x{HEX_KEY}01234567",
+        f"the key rotation failed; token 0x{HEX_KEY}01234567 is paused",
         "is it down? yes, 14:05/14:20; faded 3/4 (75%), i.e. too many",
         "what?no idea, ask #on-call or alice@example.com",
         "see acme/quoter#123 and INC-2041/OPS-77, and/or v1.2.3",
@@ -175,10 +196,10 @@ def test_redact_urls_removes_named_credential(text):
         "节点故障，请稍后再试?",  # noqa: RUF001
     ],
 )
-def test_redact_urls_preserves_prose(text):
-    assert names.redact_urls(text) == text
+def test_redact_free_text_preserves_prose(text):
+    assert names.redact_free_text(text) == text
 
 
 @pytest.mark.parametrize("unit", ["a", "?", "a?", "a/", "1.", "a-", "key", "key ", "#a", "a:1"])
-def test_redact_urls_terminates_on_input_that_is_infeasible_in_quadratic_time(unit):
-    assert names.redact_urls("note " + unit * 100_000).startswith("note ")
+def test_redact_free_text_terminates_on_input_that_is_infeasible_in_quadratic_time(unit):
+    assert names.redact_free_text("note " + unit * 100_000).startswith("note ")
