@@ -1,12 +1,13 @@
 """Counts the stored orders per day, filler and chain, with excuses applied."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import compress
 
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.orders.history import HistoryEntry
 from fadebreaker.domain.orders.order import Order, compute_checksum
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history import format_1
@@ -75,6 +76,13 @@ class DailyCounts:
             return not self._excused_checksums.isdisjoint(counts.fade_id_checksums)
         return bool(self._excused_checksums)
 
+    def select_entries(self, entries: Collection[HistoryEntry]) -> Collection[HistoryEntry]:
+        """With `listed_filler`, the orders of other fillers need no classification."""
+        if not self._listed_filler:
+            return entries
+        current_ids, filler = self._current_ids, self._listed_filler
+        return [entry for entry in entries if current_ids.get(entry.filler, entry.filler) == filler]
+
     def add_counts(self, start: int, counts: BucketCounts | format_1.CountSegment) -> None:
         day_counts = self.by_day[start - start % DAY]
         for group, order_count, fade_count in zip(
@@ -141,7 +149,8 @@ def add_stored_orders(
     for start, items in iterate_bucket_items(context, uncounted_buckets):
         bucket = decode_bucket(start, items)
         is_readable = bucket.is_readable
-        daily_counts.add_orders(start, iterate_scored_entries(bucket.entries.values(), policy))
+        entries = daily_counts.select_entries(bucket.entries.values())
+        daily_counts.add_orders(start, iterate_scored_entries(entries, policy))
         segments = statistics.get(start)
         if segments and not (items or any(daily_counts.needs_orders(start, part) for part in segments)):
             for segment in segments:
