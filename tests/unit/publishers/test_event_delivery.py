@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 import stamina
 from botocore.exceptions import ClientError
+from msgspec.structs import replace
 
 from fadebreaker.adapters.stores.documents import encode_document
 from fadebreaker.common.errors import ServiceUnavailableError
@@ -82,8 +83,10 @@ def services(monkeypatch):
         yield services
 
 
-def deliver_block_events():
-    events = [AuditEvent(at=NOW, event="block", by="sweep", reason="", filler=filler) for filler in FILLERS]
+def deliver_events(event_type="block"):
+    events = [
+        AuditEvent(at=NOW, event=event_type, by="sweep", reason="", filler=filler) for filler in FILLERS
+    ]
     records = [
         {
             "eventName": "INSERT",
@@ -101,7 +104,7 @@ def deliver_block_events():
 def test_only_entry_with_retryable_error_is_sent_again(services, code):
     services.error_codes = {"filler-1": [code, code], "filler-22": [code]}
 
-    assert deliver_block_events() == {"published": 23}
+    assert deliver_events() == {"published": 23}
 
     assert sorted(services.accepted_fillers) == sorted(FILLERS)
     assert services.dead_letters == []
@@ -111,7 +114,7 @@ def test_only_entry_with_retryable_error_is_sent_again(services, code):
 def test_rejected_entry_is_dead_lettered_and_everything_else_is_delivered(services, code):
     services.error_codes = {"filler-3": [code] * 100}
 
-    result = deliver_block_events()
+    result = deliver_events()
 
     assert result == {"published": 22}
     assert sorted([*services.accepted_fillers, "filler-3"]) == sorted(FILLERS)
@@ -124,7 +127,7 @@ def test_rejected_entry_is_dead_lettered_and_everything_else_is_delivered(servic
 def test_failed_request_dead_letters_replayable_entries_and_still_notifies(services):
     services.denied_operations = {"PutEvents"}
 
-    assert deliver_block_events() == {"published": 0}
+    assert deliver_events() == {"published": 0}
 
     assert services.subjects == ["prod: 23 blocks"]
     services.denied_operations.clear()
@@ -136,7 +139,7 @@ def test_failed_request_dead_letters_replayable_entries_and_still_notifies(servi
 def test_topic_failure_does_not_affect_eventbridge(services):
     services.denied_operations = {"Publish"}
 
-    assert deliver_block_events() == {"published": 23}
+    assert deliver_events() == {"published": 23}
 
     assert [letter["subject"] for letter in services.dead_letters] == ["prod: 23 blocks"]
 
@@ -146,6 +149,17 @@ def test_dead_letter_failure_raises_after_other_channel_has_delivered(services, 
     services.denied_operations = {operation, "SendMessage"}
 
     with pytest.raises(ServiceUnavailableError, match="dead-letter queue"):
-        deliver_block_events()
+        deliver_events()
 
     assert services.accepted_fillers if operation == "Publish" else services.subjects
+
+
+@pytest.mark.parametrize("is_requested", [False, True])
+def test_warning_always_reaches_bus_but_topic_only_on_request(services, monkeypatch, is_requested):
+    settings = replace(notifications._get_settings(), notify_near_threshold=is_requested)
+    monkeypatch.setattr(notifications, "_get_settings", lambda: settings)
+
+    deliver_events("near-threshold")
+
+    assert services.accepted_fillers == FILLERS
+    assert services.subjects == (["prod: 23 warnings"] if is_requested else [])
