@@ -25,7 +25,7 @@ from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import EventType
 from fadebreaker.services.commands.arguments import MAX_LOG_LIMIT
 from fadebreaker.services.commands.registry import parse_request
-lazy from fadebreaker.presentation.terminal.fleet import format_status
+lazy from fadebreaker.presentation.terminal.fleet import format_retired, format_status
 lazy from fadebreaker.presentation.terminal.log import format_log
 
 
@@ -61,13 +61,16 @@ _dry_run_flag = flag_option("--dry-run", help="Show the changes, but store nothi
 
 @define_command
 @flag_option("--blocked", help="List only the blocked fillers, one name per line.")
+@flag_option("--retired", help="List the retired fillers instead of the others.")
 @_read_options
-def show_status(blocked: bool, options: OperatorOptions) -> None:
-    response = _execute_command("status", options, {"blocked": blocked})
+def show_status(blocked: bool, retired: bool, options: OperatorOptions) -> None:
+    response = _execute_command("status", options, {"blocked": blocked, "retired": retired})
     if options.json:
         print_json(response)
     elif blocked:
         print("".join(f"{filler.filler}\n" for filler in response.fillers), end="")
+    elif retired:
+        print(format_retired(response.fillers))
     else:
         print(format_status(response))
 
@@ -85,15 +88,38 @@ def explain_fillers(
 
 
 @define_command
-@_required_fillers
-@_duration_option(required=True, help="As in 30m, 2h or 1d; up to 90 days.")
+@_optional_fillers
+@_duration_option(help="As in 30m, 2h or 1d; up to 90 days. The level does not change.")
+@time_option(
+    "--from", "start", help="Plan maintenance that starts at this time, as in 'in 2h' or 14:05 (UTC)."
+)
+@click.option("--every", metavar="DURATION", help="With --from, repeat it at this interval, as in 7d.")
+@flag_option("--list", "list_schedules", help="List the planned maintenance.")
+@click.option(
+    "--cancel",
+    cls=NonRepeatableOption,
+    type=require_integer(0, 2**53),
+    metavar="ID",
+    help="Cancel the maintenance with this id, and end it if it is in force.",
+)
 @_new_flag
 @_dry_run_flag
 @_write_options
 def block_fillers(
-    fillers: Sequence[str], duration: str, new: bool, dry_run: bool, options: OperatorOptions
+    fillers: Sequence[str],
+    duration: str | None,
+    start: str | None,
+    every: str | None,
+    list_schedules: bool,
+    cancel: int | None,
+    new: bool,
+    dry_run: bool,
+    options: OperatorOptions,
 ) -> None:
-    _execute_and_print("block", options, {"filler": fillers, "for": duration, "new": new, "dry_run": dry_run})
+    fields = {"filler": fillers, "for": duration, "from": start, "every": every, "new": new}
+    _execute_and_print(
+        "block", options, fields | {"list": list_schedules, "cancel": cancel, "dry_run": dry_run}
+    )
 
 
 @define_command
@@ -143,6 +169,18 @@ def exempt_fillers(
 ) -> None:
     fields = {"filler": fillers, "for": duration, "clear": clear, "new": new, "dry_run": dry_run}
     _execute_and_print("exempt", options, fields)
+
+
+@define_command
+@_required_fillers
+@flag_option("--clear", help="End the retirement: unblock the fillers and reset their scoring windows.")
+@_new_flag
+@_dry_run_flag
+@_write_options
+def retire_fillers(
+    fillers: Sequence[str], clear: bool, new: bool, dry_run: bool, options: OperatorOptions
+) -> None:
+    _execute_and_print("retire", options, {"filler": fillers, "clear": clear, "new": new, "dry_run": dry_run})
 
 
 @define_command
@@ -242,7 +280,9 @@ def _execute_command(name: str, options: OperatorOptions, fields: dict[str, Any]
     if isinstance(options, WriteOptions):
         event["reason"] = escape_control_characters(options.reason)
     event |= {key: value for key, value in fields.items() if value not in (None, ())}
-    needs_no_run = name == "stop" or any(fields.get(key) for key in ("from", "order", "new"))
+    needs_no_run = name == "stop" or any(
+        fields.get(key) for key in (("from", "order") if name == "excuse" else ("new",))
+    )
     with (
         open_breaker(options, may_create_file=parse_request(event).changes_state and needs_no_run) as breaker,
         show_progress(f"Running {name}"),

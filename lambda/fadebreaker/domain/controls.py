@@ -1,4 +1,4 @@
-"""Fleet-wide controls: the stop, operators' excuses and detected incidents."""
+"""Fleet-wide controls: the stop, operators' excuses, detected incidents and maintenance schedules."""
 
 from msgspec import Struct
 
@@ -6,6 +6,7 @@ from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import redact_fields
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.maintenance import MaintenanceSchedule
 from fadebreaker.domain.orders.order import Order
 
 # The longest span, how far ahead an excuse reaches, and the longest `window_seconds`.
@@ -78,6 +79,7 @@ class FleetControls(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     excuses: tuple[Excuse, ...] = ()
     fleet_reset_at: int = 0  # when `unblock --all` last reset every scoring window
     incidents: tuple[Incident, ...] = ()
+    maintenance: tuple[MaintenanceSchedule, ...] = ()
 
     def list_incidents(self, since: int) -> list[Incident]:
         """Return the incidents that are in force for orders with a deadline from `since`."""

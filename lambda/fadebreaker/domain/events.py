@@ -13,6 +13,7 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.scoring import Scores, WatchlistStats
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Reason
+from fadebreaker.domain.maintenance import MaintenanceSchedule
 from fadebreaker.domain.orders.order import Order
 
 EVENT_RETENTION_SECONDS = 90 * DAY
@@ -37,6 +38,11 @@ class EventType(StrEnum):
     UNBLOCK_ALL = "unblock-all"
     EXEMPT = "exempt"
     EXEMPT_CLEAR = "exempt-clear"
+    RETIRE = "retire"
+    RETIRE_CLEAR = "retire-clear"
+    MAINTENANCE = "maintenance"  # an occurrence was started
+    MAINTENANCE_SCHEDULE = "maintenance-schedule"
+    MAINTENANCE_CANCEL = "maintenance-cancel"
     EXCUSE = "excuse"
     EXCUSE_WITHDRAW = "excuse-withdraw"
     STOP = "stop"
@@ -78,6 +84,7 @@ class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     policy: Policy | None = None
     evidence: tuple[Order, ...] = ()  # the counted fades, newest first
     incident: Incident | None = None
+    maintenance: MaintenanceSchedule | None = None
     cause: RevocationCause | None = None
     revoked_blocks: tuple[int, ...] = ()  # `at` of each block or extension event that this one revokes
     reinstated_blocks: tuple[int, ...] = ()  # the same, for the revocations that this one cancels

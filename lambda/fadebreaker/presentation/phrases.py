@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fadebreaker.common.formatting import format_count, format_timestamp
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import Incident
+from fadebreaker.domain.decisions.state import RETIRED_UNTIL
 from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.domain.orders.classification import DUTCH_V3
 from fadebreaker.domain.orders.order import OrderStatus
@@ -63,10 +64,16 @@ def describe_state_change(
     before: StateSummary, after: StateSummary, at: int, *, is_repair: bool = False
 ) -> str:
     parts = []
-    if after.blocked_until > at:
-        parts.append(f"blocked until {format_timestamp(after.blocked_until)}")
-    elif before.blocked_until > at:
+    if after.blocked_until == RETIRED_UNTIL:
+        parts.append("retired")
+    elif after.penalty_until > at:
+        parts.append(f"blocked until {format_timestamp(after.penalty_until)}")
+    elif before.penalty_until > at or before.blocked_until == RETIRED_UNTIL:
         parts.append("block end corrected" if is_repair else "unblocked")
+    if after.maintenance_until > at:
+        parts.append(f"in maintenance until {format_timestamp(after.maintenance_until)}")
+    elif before.maintenance_until > at:
+        parts.append("maintenance ended")
     if after.exempt_until not in (0, before.exempt_until):
         is_permanent = after.exempt_until == MAX_TIMESTAMP
         parts.append("exempt" if is_permanent else f"exempt until {format_timestamp(after.exempt_until)}")

@@ -11,6 +11,11 @@ from fadebreaker.domain.decisions.transitions import Action, Reason
 from fadebreaker.domain.events import DecisionDetails, RevocationCause
 
 
+def describe_schedule(start: int, duration_seconds: int, interval_seconds: int | None) -> str:
+    repetition = f", every {format_duration(interval_seconds)}" if interval_seconds else ""
+    return f"{format_duration(duration_seconds)} from {format_timestamp(start)}{repetition}"
+
+
 def describe_decision(
     details: DecisionDetails, state: FillerState, policy: Policy, *, stored: bool = True
 ) -> str:

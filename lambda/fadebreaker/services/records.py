@@ -71,12 +71,12 @@ class FillerRecord(Struct, frozen=True, kw_only=True):
 
     @property
     def block_spans(self) -> BlockSpans:
-        """Recent automatic blocks and the latest manual one."""
+        """Recent automatic blocks, the latest manual one and the latest maintenance."""
         state = self.state
         spans = apply_window_reset(self.past_blocks, state)
         if not self.past_blocks and 0 < state.block_started_at < state.window_start:  # stored without spans
             spans = ((state.block_started_at, state.window_start),)
-        return (*spans, state.manual_block) if state.manual_block else spans
+        return (*spans, *filter(None, (state.manual_block, state.maintenance_span)))
 
 
 def get_last_foreign_write(records: Mapping[str, FillerRecord], now: int) -> int:

@@ -69,7 +69,9 @@ def test_compare_event_lists_block_of_dry_run(functions):
     assert (entry["filler"], entry["start"], entry["cause"]) == ("acme", NOW, "never-filled orders")
 
 
-@pytest.mark.parametrize("name", ["block", "unblock", "exempt", "excuse", "stop", "resume"])
+@pytest.mark.parametrize(
+    "name", ["block", "maintenance", "unblock", "exempt", "retire", "excuse", "stop", "resume"]
+)
 def test_state_changing_event_is_rejected(functions, name):
     with pytest.raises(InvalidInputError, match="dry_run = true"):
         functions.invoke(EVENTS[name])

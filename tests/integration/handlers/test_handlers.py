@@ -131,6 +131,20 @@ def test_invalid_event_is_rejected_without_sweep(functions, event):
     assert functions.store.list_events(None, limit=1) == []
 
 
+def test_maintenance_and_retirement_block_rows_and_emit_no_block_metric(functions):
+    functions.load([*make_orders("acme", clean=3), *make_orders("bolt", clean=3)])
+    functions.invoke(EVENTS["maintenance"] | {"from": NOW + 900})
+    functions.invoke(EVENTS["retire"] | {"filler": "bolt"})
+    functions.now += 600
+
+    functions.invoke({})
+
+    assert functions.store.get_record("acme").state.enforced_until == NOW + 900 + 3600
+    assert functions.store.get_record("bolt").state.is_retired
+    assert functions.metrics[f"{PREFIX}NEW_BLOCKS"] == functions.metrics[f"{PREFIX}ACTIVE_BLOCKS"] == [0]
+    assert not [name for name in functions.metrics if name.endswith("bolt")]
+
+
 def test_example_event_succeeds_for_every_command():
     with deploy_functions(shadow_policy=make_policy(threshold=0.2)) as functions:
         functions.load(make_orders(clean=6, faded=4))
@@ -138,8 +152,16 @@ def test_example_event_succeeds_for_every_command():
         for name in COMMANDS:
             assert json.loads(json.dumps(functions.invoke(EVENTS[name])))["message"]
 
-        entries = functions.store.list_events(None, limit=6)
-    assert [entry.event for entry in entries] == ["resume", "stop", "excuse", "exempt", "unblock", "block"]
+        entries = functions.store.list_events(None, limit=7)
+    assert [entry.event for entry in entries] == [
+        "resume",
+        "stop",
+        "excuse",
+        "retire",
+        "exempt",
+        "unblock",
+        "block",
+    ]
     assert entries[0].by == "on-call via Lambda request test-request"
 
 

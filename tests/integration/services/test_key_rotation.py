@@ -33,6 +33,42 @@ def block_manually(harness, filler=OLD_ID):
     harness.run_command("block", filler=filler, for_="90d")
 
 
+def test_new_key_inherits_retirement_once(harness):
+    add_orders_and_sweep(harness, OLD_ID, NOW, clean=1)
+    harness.run_command("retire", filler=OLD_ID)
+    harness.run_command("unblock", all=True, at=NOW + MINUTE)
+
+    add_orders_and_sweep(harness, NEW_ID, NOW + HOUR, clean=1)
+    assert harness.get_state(NEW_ID).is_retired
+
+    harness.run_command("retire", filler=NEW_ID, clear=True)
+    add_orders_and_sweep(harness, NEW_ID, NOW + 2 * HOUR, clean=1)
+    assert harness.list_blocked() == [OLD_ID]
+
+
+def test_retiring_old_key_does_not_retire_key_in_use(harness):
+    add_orders_and_sweep(harness, OLD_ID, NOW, clean=1)
+    add_orders_and_sweep(harness, NEW_ID, NOW + HOUR, clean=1)
+    harness.run_command("retire", filler=OLD_ID)
+
+    add_orders_and_sweep(harness, NEW_ID, NOW + 2 * HOUR, clean=1)
+
+    assert harness.list_blocked() == [OLD_ID]
+
+
+def test_new_key_inherits_maintenance_and_one_cancellation_ends_both(harness):
+    add_orders_and_sweep(harness, OLD_ID, NOW, clean=1)
+    response = harness.run_command("block", filler=OLD_ID, from_="now", for_="1h", every="1d")
+
+    add_orders_and_sweep(harness, NEW_ID, NOW + 10 * MINUTE, clean=1)
+    assert harness.get_state(NEW_ID).enforced_until == NOW + HOUR
+    harness.run_sweep(NOW + DAY)
+    assert harness.get_state(NEW_ID).enforced_until == NOW + DAY + HOUR
+
+    harness.run_command("block", cancel=response["maintenance"][0]["id"])
+    assert [harness.get_state(filler).enforced_until for filler in (OLD_ID, NEW_ID)] == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("old_id", "new_id"),
     [

@@ -73,7 +73,7 @@ def test_excuse_subtracts_probation_points_once(harness):
         ("unblock", {}, "name one or more fillers"),
         ("unblock", {"filler": "acme", "all": True}, "name one or more fillers"),
         ("unblock", {"all": "false"}, "all: Expected `bool`"),
-        ("block", {"filler": "acme"}, "missing required field `for`"),
+        ("block", {"filler": "acme"}, "--for is required"),
         ("block", {"filler": "acme", "for": "2"}, "give a unit"),
         ("block", {"filler": "acme", "for": 2}, "give a unit"),
         ("excuse", {"from": "23:50", "to": "now"}, "yesterday 23:50"),

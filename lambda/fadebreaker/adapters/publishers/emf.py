@@ -71,7 +71,7 @@ def _log_flagged_fillers(fillers: Iterable[FillerReport]) -> None:
             "filler": filler.filler,
             "chronic_rate": round(filler.chronic_rate or 0, 4),
             "filler_level": filler.level,
-            "blocked": int(filler.blocked_until > 0),
+            "blocked": int(filler.penalty_until > 0),
         }
         for filler in fillers
     ]
@@ -87,7 +87,7 @@ def iterate_run_points(report: RunReport, settings: RuntimeSettings) -> Iterator
     yield from _iterate_health_points(report)
     fillers = report.fillers
     yield from iterate_block_points([filler.action for filler in fillers])
-    yield Metric.ACTIVE_BLOCKS, sum(filler.blocked_until > 0 for filler in fillers)
+    yield Metric.ACTIVE_BLOCKS, sum(filler.penalty_until > 0 for filler in fillers)
     yield Metric.WITHHELD_BLOCKS, sum(filler.action is Action.WITHHELD for filler in fillers)
     yield Metric.FILLERS_EVALUATED, sum(filler.fade_rate is not None for filler in fillers)
     yield Metric.SATURATED_ADDRESSES, sum(filler.saturated_addresses for filler in fillers)

@@ -22,6 +22,8 @@ class PublishedState(Struct, frozen=True, kw_only=True):
     """A filler's state. It is blocked while blocked_until is in the future."""
 
     blocked_until: Timestamp
+    penalty_until: Annotated[int, Meta(description="blocked_until without maintenance and retirement.")] = 0
+    maintenance_until: Timestamp = 0
     level: int
     exempt_until: Timestamp
 
@@ -58,6 +60,15 @@ class PublishedExcuse(Struct, frozen=True, kw_only=True):
     ]
 
 
+class PublishedSchedule(Struct, frozen=True, kw_only=True):
+    """The maintenance schedule that was added, started or cancelled. A null interval means once."""
+
+    id: int
+    start: Timestamp
+    duration_seconds: int
+    interval_seconds: int | None
+
+
 class PublishedEvent(Struct, frozen=True, kw_only=True):
     """The detail of an EventBridge event with the source "fadebreaker". Later releases may add fields."""
 
@@ -75,13 +86,14 @@ class PublishedEvent(Struct, frozen=True, kw_only=True):
     decision: PublishedDecision | None
     incident: PublishedIncident | None
     excuse: PublishedExcuse | None
+    maintenance: PublishedSchedule | None = None
     cause: Annotated[str, Meta(description="Of a revocation: excuse, incident or correction.")] | None
     revoked_blocks: Annotated[
         tuple[int, ...], Meta(description="The `at` of each block or extension that a revocation undoes.")
     ]
     reinstated_blocks: Annotated[
-        tuple[int, ...], Meta(description="The same, for the revocations that a reinstatement cancels.")
-    ] = ()
+        list[int], Meta(description="The same, for the revocations that a reinstatement cancels.")
+    ] = []
 
 
 def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> PublishedEvent:
@@ -101,9 +113,12 @@ def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> 
         decision=_convert_decision(event),
         incident=_convert_incident(event.incident) if event.incident else None,
         excuse=_find_changed_excuse(event),
+        maintenance=msgspec.convert(event.maintenance, PublishedSchedule, from_attributes=True)
+        if event.maintenance
+        else None,
         cause=event.cause,
         revoked_blocks=event.revoked_blocks,
-        reinstated_blocks=event.reinstated_blocks,
+        reinstated_blocks=list(event.reinstated_blocks),
     )
 
 
@@ -120,7 +135,11 @@ def _redact_text(text: str, filler: str | None) -> str:
 
 def _convert_state(state: FillerState) -> PublishedState:
     return PublishedState(
-        blocked_until=state.blocked_until, level=state.level, exempt_until=state.exempt_until
+        blocked_until=state.enforced_until,
+        penalty_until=state.penalty_until,
+        maintenance_until=state.maintenance_until,
+        level=state.level,
+        exempt_until=state.exempt_until,
     )
 
 

@@ -14,7 +14,7 @@ type FillerPoint = tuple[Metric, float, str]  # the metric, its value and the fi
 
 
 def is_flagged(filler: FillerReport) -> bool:
-    return filler.blocked_until > 0 or filler.watchlist
+    return filler.penalty_until > 0 or filler.watchlist
 
 
 def select_filler_points(fillers: Sequence[FillerReport], charted_fillers: int | None) -> list[FillerPoint]:
@@ -25,7 +25,7 @@ def select_filler_points(fillers: Sequence[FillerReport], charted_fillers: int |
     # The chronic rate changes slowly. Ranking by it keeps the selection, and so the hourly charge, stable.
     flagged = sorted(
         filter(is_flagged, evaluated),
-        key=lambda filler: (not filler.blocked_until, -(filler.chronic_rate or 0)),
+        key=lambda filler: (not filler.penalty_until, -(filler.chronic_rate or 0)),
     )
     points = dict.fromkeys(map(_get_main_point, flagged))
     points |= dict.fromkeys(

@@ -18,6 +18,6 @@ class LogPublisher:
                 filler=event.filler and format_display_name(event.filler),
                 filler_name=event.name or None,
                 reason=event.reason,
-                blocked_until=event.after and event.after.blocked_until,
+                blocked_until=event.after and event.after.enforced_until,
                 filler_level=event.after and event.after.level,
             )

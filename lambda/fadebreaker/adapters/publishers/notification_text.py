@@ -10,6 +10,7 @@ from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, EventType
+from fadebreaker.services.audit_text import describe_schedule
 
 MAX_LISTED_EVENTS = 25
 MAX_LINE_LENGTH = 600  # Slack's limit of 3,000 characters still holds if each one is escaped as "&amp;"
@@ -34,6 +35,11 @@ _WORDING: frozendict[str, tuple[str, str]] = frozendict(
         EventType.UNBLOCK_ALL: ("fleet-wide unblock", "Every filler was unblocked"),
         EventType.EXEMPT: ("exemption", "was exempted"),
         EventType.EXEMPT_CLEAR: ("cleared exemption", "had its exemption cleared"),
+        EventType.RETIRE: ("retirement", "was retired"),
+        EventType.RETIRE_CLEAR: ("cleared retirement", "had its retirement cleared"),
+        EventType.MAINTENANCE: ("maintenance start", "entered planned maintenance"),
+        EventType.MAINTENANCE_SCHEDULE: ("maintenance schedule", "had maintenance planned"),
+        EventType.MAINTENANCE_CANCEL: ("maintenance cancellation", "had its maintenance cancelled"),
         EventType.EXCUSE: ("excuse", "Fades were excused"),
         EventType.EXCUSE_WITHDRAW: ("withdrawn excuse", "An excuse was withdrawn"),
         EventType.STOP: ("stop", "The breaker was stopped"),
@@ -94,11 +100,16 @@ def _format_details(event: PublishedEvent) -> str:
             return f"id {excuse.id}, {format_count(len(excuse.order_ids), 'order')}"
         chains = "all chains" if excuse.chain_id is None else f"chain {excuse.chain_id}"
         return f"id {excuse.id}, {chains}, {format_timestamp(excuse.start)} to {format_timestamp(excuse.end)}"
-    if not (state := event.after):
+    if not (state := event.after) or event.event == EventType.RETIRE:
         return ""
-    if state.blocked_until > event.at:
-        duration = format_duration(state.blocked_until - event.at)
-        return f"until {format_timestamp(state.blocked_until)}, {duration}; level {state.level}"
+    if event.event == EventType.MAINTENANCE:
+        return f"until {format_timestamp(state.maintenance_until)}"
+    if schedule := event.maintenance:
+        times = describe_schedule(schedule.start, schedule.duration_seconds, schedule.interval_seconds)
+        return f"id {schedule.id}, {times}"
+    if state.penalty_until > event.at:
+        duration = format_duration(state.penalty_until - event.at)
+        return f"until {format_timestamp(state.penalty_until)}, {duration}; level {state.level}"
     if state.exempt_until > event.at:
         return f"exempt until {format_timestamp(state.exempt_until)}"
     return f"level {state.level}"

@@ -36,6 +36,9 @@ class _Extension(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     note: str = ""
     past_blocks: tuple[tuple[int, int], ...] = ()
     manual_block: tuple[int, int] | None = None
+    maintenance_until: int = 0
+    maintenance_span: tuple[int, int] | None = None
+    hidden_blocked_until: int = 0  # `blocked_until`, while `blockUntilTimestamp` is `maintenance_until`
     addresses: tuple[str, ...] = ()
     quoted_addresses: tuple[str, ...] = ()
     inherited_ends: tuple[int, ...] = ()
@@ -60,10 +63,14 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
             extension = _DECODER.decode(str(values[EXTENSION_ATTRIBUTE]))
         except msgspec.DecodeError, RecursionError:
             unreadable.append(EXTENSION_ATTRIBUTE)
+    # The attribute that the quoting service reads takes precedence, in case it was edited by hand.
+    enforced_until, maintenance_until = times["blockUntilTimestamp"], extension.maintenance_until
     return FillerRecord(
         state=FillerState(
             last_evaluated_at=times["lastExaminedTimestamp"],
-            blocked_until=times["blockUntilTimestamp"],
+            blocked_until=extension.hidden_blocked_until
+            if enforced_until == maintenance_until
+            else enforced_until,
             window_start=times["fadeWindowStart"],
             level=numbers.get("consecutiveBlocks", 0),
             clean_runs=numbers.get("consecutiveCleanRuns", 0),
@@ -77,6 +84,8 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
             exempt_until=extension.exempt_until,
             probation=extension.probation,
             manual_block=extension.manual_block,
+            maintenance_until=maintenance_until if maintenance_until <= enforced_until else 0,
+            maintenance_span=extension.maintenance_span,
         ),
         details=extension.details,
         name=extension.name,
@@ -109,6 +118,9 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         exempt_until=state.exempt_until,
         probation=state.probation,
         manual_block=state.manual_block,
+        maintenance_until=state.maintenance_until,
+        maintenance_span=state.maintenance_span,
+        hidden_blocked_until=state.blocked_until if state.blocked_until <= state.maintenance_until else 0,
         details=record.details,
         name=record.name,
         warned_at=record.warned_at,
@@ -123,7 +135,7 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
     )
     return {
         "lastExaminedTimestamp": state.last_evaluated_at,
-        "blockUntilTimestamp": state.blocked_until,
+        "blockUntilTimestamp": state.enforced_until,
         "fadeWindowStart": state.window_start,
         "consecutiveBlocks": state.level,
         "consecutiveCleanRuns": state.clean_runs,

@@ -4,7 +4,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
+from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.decisions.policy import Policy
+
+# The `blocked_until` of a retired filler. It is below 10**12, so it is not read as milliseconds.
+RETIRED_UNTIL = MAX_TIMESTAMP
 
 
 class ProbationCheckpoint(Struct, frozen=True, order=True, gc=False, array_like=True):
@@ -46,9 +50,26 @@ class FillerState(Struct, frozen=True, kw_only=True, gc=False, rename=EXTERNAL_N
     exempt_until: int = 0
     probation: ProbationState | None = None
     manual_block: tuple[int, int] | None = None  # the start and end of the latest one
+    # Planned maintenance is separate from `blocked_until`. The quoting service reads the later of the two.
+    maintenance_until: int = 0
+    maintenance_span: tuple[int, int] | None = None  # the latest one, also after it has ended
 
     def is_blocked(self, now: int) -> bool:
         return self.blocked_until > now
+
+    @property
+    def enforced_until(self) -> int:
+        """The time until which the filler gets no quote request, for a block or for maintenance."""
+        return max(self.blocked_until, self.maintenance_until)
+
+    @property
+    def is_retired(self) -> bool:
+        return self.blocked_until == RETIRED_UNTIL
+
+    @property
+    def penalty_until(self) -> int:
+        """The end of the automatic or manual block. Neither maintenance nor retirement is a penalty."""
+        return 0 if self.is_retired else self.blocked_until
 
     @property
     def in_flight_start(self) -> int:
@@ -85,6 +106,8 @@ def normalize_state(state: FillerState, now: int, policy: Policy, fleet_reset_at
             recovery_watermark=state.last_evaluated_at - policy.lag_seconds,
             recovery_updated_at=state.last_evaluated_at,
         )
+    if 0 < state.maintenance_until <= now:
+        state = replace(state, maintenance_until=0)
     if 0 < state.exempt_until <= now:
         state = replace(reset_scoring_window(state, state.exempt_until), exempt_until=0)
     if (

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fadebreaker.domain.decisions.state import FillerState
+from fadebreaker.domain.maintenance import start_maintenance
 
 
 def merge_states(state: FillerState, other: FillerState, now: int) -> FillerState:
@@ -10,6 +11,8 @@ def merge_states(state: FillerState, other: FillerState, now: int) -> FillerStat
 
     The window start and the probation watermark never move back, so no fade is scored twice.
     """
+    if other.maintenance_until > now:
+        state = start_maintenance(state, now, other.maintenance_until)
     blocked_until = max(state.blocked_until, other.blocked_until)
     probations = [probation for probation in (state.probation, other.probation) if probation]
     probation = max(probations, key=lambda probation: probation.score, default=None)
@@ -40,13 +43,18 @@ def get_block_end(state: FillerState) -> int:
 
 def should_inherit(state: FillerState, source: FillerState, now: int) -> bool:
     """Whether `source` has something that `state` lacks, and that no operator has overruled in `state`."""
+    is_new = not state.evaluation_watermark
+    if source.is_retired:  # retiring an unused id must not retire the id that has replaced it
+        return is_new and not state.is_retired
+    if is_new and source.maintenance_until > max(now, state.maintenance_until):
+        return True
     is_manual = source.has_manual_end
     started_at = source.manual_block[0] if is_manual and source.manual_block else source.block_started_at
     if (state.is_window_reset and state.window_start >= started_at) or (state.exempt_until and not is_manual):
         return False
     if source.blocked_until > max(now, state.blocked_until):
         return True
-    if state.evaluation_watermark:  # it has recovered on its own orders, so only a later block raises it
+    if not is_new:  # it has recovered on its own orders, so only a later block raises it
         is_later = source.window_start > state.window_start and not source.is_window_reset
         return is_later and source.level > state.level
     return (

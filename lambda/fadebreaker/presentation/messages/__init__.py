@@ -7,9 +7,10 @@ from msgspec import Struct
 _RENDERERS = frozendict(
     status="status:render_status",
     explain="explanation:render_explanations",
-    block="filler_changes:render_changes",
+    block="maintenance:render_block",
     unblock="filler_changes:render_changes",
     exempt="filler_changes:render_changes",
+    retire="filler_changes:render_changes",
     excuse="excuses:render_excuses",
     stop="stops:render_stop",
     resume="stops:render_resume",

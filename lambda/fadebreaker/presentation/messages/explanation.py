@@ -14,6 +14,7 @@ from fadebreaker.common.formatting import (
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.state import RETIRED_UNTIL
 from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.events import DecisionDetails, EventType, RevocationCause
 from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor, render_faded_orders
@@ -31,6 +32,8 @@ _EVENT_LABELS: frozendict[str, str] = frozendict(
         EventType.TRANSFER: "State transferred between ids",
         EventType.UNBLOCK: "Unblocked",
         EventType.EXEMPT: "Unblocked and exempted",
+        EventType.RETIRE: "Retired",
+        EventType.RETIRE_CLEAR: "Retirement cleared",
     }
 )
 _REVOCATION_CAUSES: frozendict[RevocationCause | None, str] = frozendict(
@@ -79,7 +82,8 @@ def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
             f"Shadow policy {escape_control_characters(explanation.policy.name)}: nothing here is enforced."
         ]
     yield [_describe_state(explanation)]
-    if explanation.blocked and all(event.after.blocked_until != explanation.blocked_until for event in block):
+    is_penalized = explanation.penalty_until > now
+    if is_penalized and all(event.after.penalty_until != explanation.penalty_until for event in block):
         yield ["This block's end was set outside the breaker, so there is no record of why."]
     if explanation.historical:
         yield [
@@ -93,7 +97,7 @@ def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
             "Fades during a platform incident are not scored:",
             *(f"  {describe_incident(incident)}" for incident in explanation.incidents),
         ]
-    is_outdated = details and details.reason is Reason.STILL_BLOCKED and not explanation.blocked
+    is_outdated = details and details.reason is Reason.STILL_BLOCKED and not is_penalized
     if details and not is_outdated and all(event.details != details for event in block):
         heading = (
             f"Last evaluated {format_relative_time(details.at, now)}: {explanation.last_decision_reason}."
@@ -101,7 +105,7 @@ def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
         yield [heading, *_describe_scores(details, explanation.policy)]
     if lines := list(_describe_headroom(explanation)):
         yield lines
-    if block and not explanation.blocked:
+    if block and not (is_penalized or explanation.blocked_until == RETIRED_UNTIL):
         yield ["Its last block, which was revoked:" if block[0].revoked else "Its last block:"]
     for event in block:
         yield list(_describe_event(event, now))
@@ -109,8 +113,15 @@ def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
 
 def _describe_state(explanation: Explanation) -> str:
     state = "is not blocked"
-    if explanation.blocked:
-        state = f"is blocked until {format_relative_time(explanation.blocked_until, explanation.now)}"
+    if explanation.blocked_until == RETIRED_UNTIL:
+        state = "is retired"
+    elif explanation.blocked:
+        ends = {"blocked": explanation.penalty_until, "in planned maintenance": explanation.maintenance_until}
+        state = ", and ".join(
+            f"is {cause} until {format_relative_time(end, explanation.now)}"
+            for cause, end in ends.items()
+            if end > explanation.now
+        )
     elif explanation.exempt_until == MAX_TIMESTAMP:
         state = "is exempt from blocks indefinitely"
     elif explanation.exempt_until:
@@ -211,7 +222,12 @@ def _describe_scores(details: DecisionDetails, policy: Policy) -> Iterator[str]:
 
 def _describe_recovery(explanation: Explanation) -> Iterator[str]:
     policy, level = explanation.policy, explanation.level
-    if explanation.blocked:
+    if explanation.blocked_until == RETIRED_UNTIL:
+        yield "Quotes resume when an operator runs `retire --clear`."
+        return
+    if explanation.maintenance_until > max(explanation.now, explanation.penalty_until):
+        yield "Quotes resume when the maintenance ends. It is not a penalty, and changes no level."
+    elif explanation.blocked:
         resets_window = explanation.window_start >= explanation.blocked_until
         yield f"Quotes resume when the block ends{', with an empty scoring window' if resets_window else ''}."
         if explanation.window_start > explanation.now:

@@ -1,4 +1,4 @@
-"""The text of `block`, `unblock` and `exempt`."""
+"""The text of `block`, `unblock`, `exempt` and `retire`."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,14 +30,18 @@ def _describe_filler_change(change: FillerChange) -> str:
     is_, stays = ("would be", "would stay") if change.is_preview else ("is", "stays")
     match change.event:
         case EventType.BLOCK:
-            until = format_relative_time(change.blocked_until, now)
-            if change.blocked_until == before.blocked_until:
+            until = format_relative_time(change.penalty_until, now)
+            if change.penalty_until == before.penalty_until:
                 return f"{name} was already blocked until {until}; a block is never shortened."
             return f"{name} {is_} blocked until {until}. Its level {stays} at {change.level}."
         case EventType.EXEMPT:
             is_permanent = change.exempt_until == MAX_TIMESTAMP
             until = "`exempt --clear`" if is_permanent else format_relative_time(change.exempt_until, now)
             return f"{name} {is_} {'unblocked and ' * (before.blocked_until > now)}exempt until {until}."
+        case EventType.RETIRE:
+            return f"{name} {is_} retired, and {stays} blocked until `retire --clear`."
+        case EventType.RETIRE_CLEAR:
+            return f"{name} {is_} no longer retired. Its scoring window {is_} reset, and its level {stays}."
         case EventType.EXEMPT_CLEAR:
             return f"{name} {is_} no longer exempt, and its scoring window {is_} reset."
     state = f"{is_} unblocked, and" if before.blocked_until > now else "was not blocked, but"
@@ -62,4 +66,9 @@ def _describe_unblock_all(response: UnblockAllResponse) -> list[str]:
     return [
         f"{verb} {format_count(len(response.unblocked), 'filler')}{names}.",
         f"Every scoring window {is_} reset. {levels}",
+        *(
+            [f"Retired or in maintenance, so still blocked: {format_list(response.still_blocked)}."]
+            if response.still_blocked
+            else []
+        ),
     ]

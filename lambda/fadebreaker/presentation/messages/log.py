@@ -11,7 +11,7 @@ from fadebreaker.presentation.phrases import (
     render_faded_orders,
     set_message,
 )
-from fadebreaker.services.audit_text import describe_incident
+from fadebreaker.services.audit_text import describe_incident, describe_schedule
 from fadebreaker.services.commands.log import ControlsSummary, LogEntry, LogResponse
 from fadebreaker.services.commands.summaries import StateSummary
 
@@ -31,6 +31,9 @@ def render_log(response: LogResponse) -> LogResponse:
 
 def _describe_entry_change(entry: LogEntry) -> str:
     before, after = entry.before, entry.after
+    if (schedule := entry.maintenance) and entry.event != EventType.MAINTENANCE:
+        times = describe_schedule(schedule.start, schedule.duration_seconds, schedule.interval_seconds)
+        return f"maintenance {schedule.id}: {times}"
     if isinstance(before, StateSummary) and isinstance(after, StateSummary):
         change = describe_state_change(before, after, entry.at, is_repair=entry.event == EventType.REPAIR)
         return f"{change}; later revoked" if entry.revoked else change

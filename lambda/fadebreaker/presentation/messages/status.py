@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import (
+    format_count,
     format_duration,
     format_relative_time,
 )
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.presentation.health_warnings import list_health_warnings
+from fadebreaker.presentation.messages.maintenance import describe_maintenance
 from fadebreaker.presentation.phrases import (
     DRY_RUN_STACK_NOTICE,
     describe_excuse,
@@ -35,6 +37,9 @@ def render_status(response: StatusResponse) -> StatusResponse:
         lines.append("No run has finished yet.")
     lines += map(describe_incident_status, response.incidents)
     lines += [f"In force: {describe_excuse(excuse)}" for excuse in response.excuses]
+    lines += [describe_maintenance(summary, now) for summary in response.maintenance]
+    if response.retired_count:
+        lines.append(f"{format_count(response.retired_count, 'retired filler')}: see `status --retired`.")
     if names := list(
         dict.fromkeys(
             f"{format_filler_label(revocation.filler, revocation.name)} ({revocation.cause})"

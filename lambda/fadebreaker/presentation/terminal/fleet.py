@@ -63,16 +63,23 @@ def format_status(response: StatusResponse) -> str:
     )
 
 
+def format_retired(fillers: Sequence[FillerReport]) -> str:
+    rows = [(_format_label(filler), _format_level(filler), filler.reason) for filler in fillers]
+    return (
+        format_table([f"RETIRED ({len(rows)})", "LEVEL", "REASON"], rows) if rows else "No filler is retired."
+    )
+
+
 def _format_warnings(warnings: Sequence[str]) -> str:
     return "\n".join(f"Warning: {warning}." for warning in warnings)
 
 
 def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
-    if blocked := [filler for filler in fillers if filler.blocked_until]:
+    if blocked := [filler for filler in fillers if filler.penalty_until]:
         rows: list[Sequence[str]] = [
             (
                 _format_label(filler),
-                format_relative_time(filler.blocked_until, now),
+                format_relative_time(filler.penalty_until, now),
                 _format_level(filler),
                 _format_note(filler, now),
             )
@@ -81,6 +88,12 @@ def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
         yield format_table([f"BLOCKED ({len(rows)})", "UNTIL", "LEVEL", "REASON"], rows, color="red")
     else:
         yield "No filler is blocked."
+    if in_maintenance := [filler for filler in fillers if filler.maintenance_until]:
+        rows = [
+            (_format_label(filler), format_relative_time(filler.maintenance_until, now))
+            for filler in in_maintenance
+        ]
+        yield format_table([f"IN MAINTENANCE ({len(rows)})", "UNTIL"], rows, color="yellow")
     if unblocked := [filler for filler in fillers if not filler.blocked_until]:
         rows = [
             (

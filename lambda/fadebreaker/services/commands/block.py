@@ -1,6 +1,8 @@
 """`block`."""
 
-from msgspec import field
+from typing import Annotated, override
+
+from msgspec import Meta, field
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.domain.decisions.manual_transitions import (
@@ -18,19 +20,60 @@ from fadebreaker.services.commands.filler_change import (
 )
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
+from fadebreaker.services.commands.maintenance import (
+    MaintenanceResponse,
+    add_schedules,
+    cancel_schedule,
+    list_schedules,
+    parse_schedule,
+)
 from fadebreaker.services.context import AppContext
 
 
 class BlockRequest(PreviewableRequest, frozen=True, kw_only=True):
-    filler: FillerNames
-    duration: TimeValue = field(name="for")
+    filler: FillerNames | None = None
+    duration: TimeValue | None = field(name="for", default=None)
+    start: TimeValue | None = field(name="from", default=None)
+    interval: TimeValue | None = field(name="every", default=None)
+    is_list: bool = field(name="list", default=False)
+    cancel: Annotated[int, Meta(ge=0)] | None = None
     new: bool = False
 
+    @property
+    @override
+    def changes_state(self) -> bool:
+        return not (self.is_preview or self.is_list)
 
-def block_fillers(request: BlockRequest, context: AppContext) -> FillerChange | FillerChangeList:
+
+def _validate_options(request: BlockRequest) -> None:
+    has_times = (request.duration, request.start, request.interval) != (None, None, None)
+    if request.cancel is not None and (request.is_list or request.filler or has_times):
+        raise InvalidInputError(
+            "block: --cancel takes only a schedule's id; omit FILLER, --list and any time"
+        )
+    if request.is_list and has_times:
+        raise InvalidInputError("block: --list takes no --for, --from or --every")
+    if request.interval is not None and request.start is None:
+        raise InvalidInputError("block: --every needs --from")
+
+
+def block_fillers(
+    request: BlockRequest, context: AppContext
+) -> FillerChange | FillerChangeList | MaintenanceResponse:
+    _validate_options(request)
+    if request.cancel is not None:
+        return cancel_schedule(request, context, request.cancel)
+    if request.is_list:
+        view, queries = FleetView(context), list_values(request.filler)
+        return list_schedules(view, FillerLookup(view).find_fillers(queries, read_only=True))
+    if request.filler is None or request.duration is None:
+        raise InvalidInputError(f"block: {'--for' if request.filler else 'FILLER'} is required")
     duration_seconds = read_duration("for", request.duration)
     view = FleetView(context)
     names = FillerLookup(view).find_fillers(list_values(request.filler), new=request.new)
+    if request.start is not None:
+        schedule = parse_schedule(request.start, request.duration, request.interval, context.clock())
+        return add_schedules(request, view, names, schedule)
 
     def block_filler(filler: str, state: FillerState, now: int) -> FillerState:
         if state.exempt_until:

@@ -10,6 +10,7 @@ from fadebreaker.domain.decisions.manual_transitions import (
 )
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EventType
+from fadebreaker.domain.maintenance import end_maintenance
 from fadebreaker.services.commands.arguments import FillerNames, TimeValue, list_values, read_duration
 from fadebreaker.services.commands.base import PreviewableRequest
 from fadebreaker.services.commands.filler_change import (
@@ -39,6 +40,7 @@ def exempt_fillers(request: ExemptRequest, context: AppContext) -> FillerChange 
 
     def change_exemption(filler: str, state: FillerState, now: int) -> FillerState:
         if not request.clear:
+            state = end_maintenance(state, now)
             return apply_exemption(state, now, now + duration_seconds if duration_seconds else MAX_TIMESTAMP)
         if not state.exempt_until:
             raise InvalidInputError(f"{names[filler]} is not exempt")

@@ -173,7 +173,7 @@ def _explain_filler(
         filler=display_id,
         name=view.get_name(filler),
         **asdict(window),
-        blocked=state.is_blocked(time),
+        blocked=state.enforced_until > time,
         is_on_probation=is_on_probation(state.probation, policy),
         probation_score=state.probation.score if policy.probation and state.probation else None,
         clean_fills_to_end_probation=count_fills_to_end_probation(state.probation, policy),
@@ -212,7 +212,7 @@ def _select_latest_block(events: Sequence[AuditEvent]) -> list[AuditEvent]:
     selected = []
     for event in events:
         was_blocked = event.before is not None and event.before.is_blocked(event.at)
-        if was_blocked or (event.after and event.after.is_blocked(event.at)):
+        if not event.maintenance and (was_blocked or (event.after and event.after.is_blocked(event.at))):
             selected.append(event)
             if not was_blocked:
                 break

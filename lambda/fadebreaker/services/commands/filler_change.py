@@ -1,7 +1,9 @@
-"""The response that `block`, `unblock` and `exempt` share."""
+"""The response that `block`, `unblock`, `exempt` and `retire` share."""
 
 from collections.abc import Mapping
 
+from fadebreaker.common.errors import InvalidInputError
+from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EventType
 from fadebreaker.services.commands.arguments import FillerNames, list_values
 from fadebreaker.services.commands.base import PreviewableRequest, Response
@@ -14,7 +16,7 @@ from fadebreaker.services.commands.summaries import FillerResponse, StateSummary
 
 
 class FillerChange(FillerResponse, frozen=True, kw_only=True):
-    """`block`, `unblock` or `exempt` for one filler. The inherited fields are the state after it."""
+    """A command's change to one filler. The inherited fields are the state after it."""
 
     event: str
     before: StateSummary
@@ -25,6 +27,11 @@ class FillerChangeList(Response, frozen=True, kw_only=True):
     fillers: list[FillerChange]
 
 
+def reject_retired(display_id: str, state: FillerState) -> None:
+    if state.is_retired:
+        raise InvalidInputError(f"{display_id} is retired; run `retire --clear` first")
+
+
 def change_fillers(
     view: FleetView,
     names: Mapping[str, str],
@@ -32,6 +39,11 @@ def change_fillers(
     event_type: EventType,
     transition: StateTransition,
 ) -> list[FillerChange]:
+    def change_state(filler: str, state: FillerState, now: int) -> FillerState:
+        if event_type not in (EventType.RETIRE, EventType.RETIRE_CLEAR):
+            reject_retired(names[filler], state)
+        return transition(filler, state, now)
+
     return [
         FillerChange.from_state(
             after,
@@ -42,7 +54,7 @@ def change_fillers(
             before=StateSummary.from_state(before),
             is_preview=request.is_preview,
         )
-        for filler, before, after, now in update_fillers(view, names, request, event_type, transition)
+        for filler, before, after, now in update_fillers(view, names, request, event_type, change_state)
     ]
 
 

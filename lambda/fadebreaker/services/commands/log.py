@@ -32,6 +32,7 @@ from fadebreaker.services.commands.arguments import (
 from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.filler_lookup import FillerLookup
 from fadebreaker.services.commands.fleet_view import FleetView
+from fadebreaker.services.commands.maintenance_summary import ScheduleSummary
 from fadebreaker.services.commands.reconstruction import is_revoked
 from fadebreaker.services.commands.registry import reject_unknown_keys
 from fadebreaker.services.commands.summaries import ExcuseSummary, FadedOrder, StateSummary
@@ -78,6 +79,7 @@ class LogEntry(Struct, frozen=True, kw_only=True):
     revoked: bool
     cause: RevocationCause | None
     incident: Incident | None
+    maintenance: ScheduleSummary | None
 
 
 class LogResponse(Response, frozen=True, kw_only=True):
@@ -176,6 +178,7 @@ def _build_entry(
         revoked=is_revoked(event, [*stored.revoked_blocks for stored in history]),
         cause=event.cause,
         incident=event.incident,
+        maintenance=ScheduleSummary.from_schedule(event.maintenance) if event.maintenance else None,
     )
 
 

@@ -27,7 +27,7 @@ def get_actor(context: AppContext, request: Request) -> str:
     return escape_control_characters(f"{request.by} via {caller}" if request.by else caller)
 
 
-def _create_event(context: AppContext, request: Request, event_type: EventType) -> AuditEvent:
+def create_event(context: AppContext, request: Request, event_type: EventType) -> AuditEvent:
     reason = escape_control_characters(request.reason) or "no reason given"
     return AuditEvent(at=context.clock(), event=event_type, by=get_actor(context, request), reason=reason)
 
@@ -55,7 +55,7 @@ def update_fillers(
     changes: dict[str, tuple[str, FillerState, FillerState, int]] = {}
 
     def commit_remaining() -> None:
-        view, template = next(views), _create_event(context, request, event_type)
+        view, template = next(views), create_event(context, request, event_type)
         now = template.at
         note = f"{event_type} by {template.by.rpartition('/')[2]}: {template.reason}"[:_MAX_NOTE_LENGTH]
         pending = []
@@ -70,7 +70,7 @@ def update_fillers(
         for batch in batched(pending, batch_size, strict=False):
             if request.changes_state:
                 block_count = sum(
-                    after.is_blocked(now) > before.is_blocked(now) for _, before, after in batch
+                    after.penalty_until > now >= before.enforced_until for _, before, after in batch
                 )
                 updates = [update for update, _, _ in batch]
                 context.store.commit(Transaction(updates=updates, new_block_count=block_count))
@@ -112,7 +112,7 @@ def update_controls(
 
     def commit_controls() -> tuple[FleetControls, int]:
         before = context.store.get_fleet_record().controls
-        event = _create_event(context, request, event_type)
+        event = create_event(context, request, event_type)
         after = change_controls(replace(before, version=before.version + 1), event)
         if request.changes_state:
             incident = next((changed for changed in after.incidents if changed not in before.incidents), None)

@@ -12,7 +12,7 @@ from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.services.ports import StateStore
 from fadebreaker.services.records import FillerRecord, FleetRecord
 
-_WINDOW_RESET_EVENTS = (EventType.UNBLOCK, EventType.EXEMPT, EventType.EXEMPT_CLEAR)
+_WINDOW_RESET_EVENTS = (EventType.UNBLOCK, EventType.EXEMPT, EventType.EXEMPT_CLEAR, EventType.RETIRE_CLEAR)
 
 
 def validate_run_time(store: StateStore, now: int) -> None:

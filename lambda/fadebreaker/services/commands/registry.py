@@ -25,6 +25,7 @@ COMMANDS = frozendict(
     block=CommandEntry("BlockRequest", "block_fillers"),
     unblock=CommandEntry("UnblockRequest", "unblock_fillers"),
     exempt=CommandEntry("ExemptRequest", "exempt_fillers"),
+    retire=CommandEntry("RetireRequest", "retire_fillers"),
     excuse=CommandEntry("ExcuseRequest", "manage_excuses"),
     stop=CommandEntry("StopRequest", "stop_enforcement"),
     resume=CommandEntry("ResumeRequest", "resume_enforcement"),

@@ -16,6 +16,7 @@ from fadebreaker.domain.orders.aggregation import OrderCounts
 from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.fleet_view import FleetView, get_stored_decision
 from fadebreaker.services.commands.headroom import add_headroom
+from fadebreaker.services.commands.maintenance_summary import MaintenanceSummary, summarize_schedules
 from fadebreaker.services.commands.reconstruction import reconstruct_fleet
 from fadebreaker.services.commands.summaries import ExcuseSummary
 from fadebreaker.services.context import AppContext
@@ -34,6 +35,7 @@ _REVOCATION_EVENT_TYPES = (EventType.REVOKE, EventType.REINSTATE)
 
 class StatusRequest(Request, frozen=True, kw_only=True):
     blocked: bool = False
+    retired: bool = False
 
 
 class RevocationSummary(Struct, frozen=True, kw_only=True):
@@ -56,6 +58,8 @@ class StatusResponse(Response, frozen=True, kw_only=True):
     fillers: list[FillerReport]
     counts: OrderCounts | None
     health: Health | None
+    retired_count: int
+    maintenance: list[MaintenanceSummary]
     excuses: list[ExcuseSummary]
     incidents: list[Incident]
     revocations: list[RevocationSummary]
@@ -97,7 +101,13 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
         last_run=last_run.at if last_run else None,
         last_run_age=now - last_run.at if last_run else None,
         data_age=now - last_run.health.loaded_through if last_run else None,
-        fillers=[filler for filler in fillers if filler.blocked_until or not request.blocked],
+        fillers=[
+            filler
+            for filler in fillers
+            if filler.is_retired == request.retired and (filler.blocked_until or not request.blocked)
+        ],
+        retired_count=sum(filler.is_retired for filler in fillers),
+        maintenance=summarize_schedules(controls.maintenance, records, now),
         counts=last_run.counts if last_run else None,
         health=last_run.health if last_run else None,
         excuses=[

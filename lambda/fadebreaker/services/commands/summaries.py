@@ -14,6 +14,8 @@ from fadebreaker.domain.orders.order import Order, OrderStatus
 
 class StateSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     blocked_until: int
+    penalty_until: int
+    maintenance_until: int
     level: int
     clean_runs: int
     window_start: int
@@ -21,7 +23,8 @@ class StateSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
 
     @classmethod
     def from_state(cls, state: FillerState, **other_fields: Any) -> Self:
-        return cls(**{name: getattr(state, name) for name in StateSummary.__struct_fields__}, **other_fields)
+        fields = {name: getattr(state, name) for name in StateSummary.__struct_fields__}
+        return cls(**fields | {"blocked_until": state.enforced_until}, **other_fields)
 
 
 class FillerResponse(StateSummary, frozen=True, kw_only=True):

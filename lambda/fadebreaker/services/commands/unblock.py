@@ -14,6 +14,7 @@ from fadebreaker.domain.decisions.manual_transitions import (
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EventType
+from fadebreaker.domain.maintenance import end_maintenance
 from fadebreaker.services.commands.arguments import FillerNames, list_values
 from fadebreaker.services.commands.base import PreviewableRequest, Response
 from fadebreaker.services.commands.filler_change import (
@@ -41,6 +42,7 @@ class UnblockRequest(PreviewableRequest, frozen=True, kw_only=True):
 class UnblockAllResponse(Response, frozen=True, kw_only=True):
     unblocked: list[str] = field(name="freed")
     fillers: list[FillerChange]
+    still_blocked: list[str]  # retired, or in maintenance
     max_level: int | None
     is_preview: bool
 
@@ -59,7 +61,11 @@ def unblock_fillers(
     _validate_level(level, view.policy)
     names = FillerLookup(view).find_fillers(list_values(request.filler))
     changes = change_fillers(
-        view, names, request, EventType.UNBLOCK, lambda _, state, now: apply_unblock(state, now, level)
+        view,
+        names,
+        request,
+        EventType.UNBLOCK,
+        lambda _, state, now: apply_unblock(end_maintenance(state, now), now, level),
     )
     return build_change_response(request.filler, changes)
 
@@ -88,8 +94,11 @@ def _unblock_all(request: UnblockRequest, context: AppContext, max_level: int | 
     names = {
         filler: all_names[filler]
         for filler, record in sorted(view.records.items())
-        if max(record.state.blocked_until, record.state.window_start) > reset_at
-        or is_above_max_level(record.state)
+        if not record.state.is_retired
+        and (
+            max(record.state.blocked_until, record.state.window_start) > reset_at
+            or is_above_max_level(record.state)
+        )
     }
 
     def unblock_filler(_: str, state: FillerState, now: int) -> FillerState:
@@ -102,8 +111,13 @@ def _unblock_all(request: UnblockRequest, context: AppContext, max_level: int | 
         update_records(view, other_fillers, lambda _, state, __: advance_evaluation_time(state, reset_at))
     return UnblockAllResponse(
         now=reset_at,
-        unblocked=[change.filler for change in changes if change.before.blocked_until > reset_at],
+        unblocked=[change.filler for change in changes if change.before.penalty_until > reset_at],
         fillers=changes,
+        still_blocked=sorted(
+            all_names[filler]
+            for filler, record in view.records.items()
+            if record.state.is_retired or record.state.maintenance_until > reset_at
+        ),
         max_level=max_level,
         is_preview=request.is_preview,
     )

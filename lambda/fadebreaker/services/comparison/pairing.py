@@ -16,7 +16,7 @@ CRON_ACTOR = "cron"
 CRON_POLICY = Policy(name="cron")  # apart from incidents and the fleet cap, which have causes of their own
 CRON_ROW_EDIT = "row-edit"  # the event for a change of `blockUntilTimestamp` that the cron does not make
 # The shadow follows these commands without logging them.
-_UNBLOCKING_COMMANDS = (EventType.UNBLOCK, EventType.UNBLOCK_ALL, EventType.EXEMPT)
+_PENALTY_ENDING_COMMANDS = (EventType.UNBLOCK, EventType.UNBLOCK_ALL, EventType.EXEMPT, EventType.RETIRE)
 
 
 class Cause(StrEnum):
@@ -80,7 +80,7 @@ def pair_blocks(
     tolerance_seconds: int,
 ) -> Iterator[BlockPair]:
     """Both logs are oldest first."""
-    commands = [event for event in enforced_events if event.event in _UNBLOCKING_COMMANDS]
+    commands = [event for event in enforced_events if event.event in _PENALTY_ENDING_COMMANDS]
     enforced_spans = _build_spans(enforced_events)
     shadow_spans = _build_spans(sorted([*shadow_events, *commands], key=attrgetter("at")))
     diagnoses_by_filler: defaultdict[str, list[Diagnosis]] = defaultdict(list)
@@ -119,7 +119,7 @@ def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[str, BlockSpans]:
         elif (filler := event.filler) and (state := event.after):
             spans[filler] = (
                 add_span(spans[filler], event.at, state.blocked_until)
-                if state.is_blocked(event.at)
+                if state.penalty_until > event.at
                 else truncate_spans(spans[filler], event.at)
             )
     return spans

@@ -122,7 +122,12 @@ def _load_records(
             revocable_blocks=tuple(block for block in blocks if block.blocked_until <= state.window_start),
             version_token=record and record.version_token,
         )
-    return records
+    # No policy evaluates a retired filler, so these copies are never stored.
+    return records | {
+        filler: FillerRecord(state=record.state)
+        for filler, record in enforced.records.items()
+        if record.state.is_retired
+    }
 
 
 def _get_states(decisions: Sequence[FillerDecision], status: RunStatus) -> Mapping[str, FillerState]:
@@ -134,7 +139,9 @@ def _get_states(decisions: Sequence[FillerDecision], status: RunStatus) -> Mappi
 
 def _mirror_commands(record: FillerRecord, enforced: FillerState) -> FillerRecord:
     """An operator who unblocked or exempted a filler would have done so under this policy too."""
-    state = replace(record.state, exempt_until=enforced.exempt_until)
+    state = replace(
+        record.state, exempt_until=enforced.exempt_until, maintenance_until=enforced.maintenance_until
+    )
     if enforced.is_window_reset and enforced.window_start > state.block_started_at:
         state = replace(reset_scoring_window(state, enforced.window_start), blocked_until=0)
     return replace(record, state=state, past_blocks=apply_window_reset(record.past_blocks, state))

@@ -11,7 +11,7 @@ from fadebreaker.domain.controls import Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause
 
-_MANUAL_END_EVENT_TYPES = (EventType.UNBLOCK, EventType.EXEMPT)
+_MANUAL_END_EVENT_TYPES = (EventType.UNBLOCK, EventType.EXEMPT, EventType.RETIRE)
 
 
 class BlockStep(Struct, gc=False):
@@ -82,6 +82,8 @@ def list_block_periods(
 
 def _get_block_end(state: FillerState, *, is_manual: bool) -> int:
     """Return the end of the manual or the automatic block. `blocked_until` is the later of the two."""
+    if state.is_retired:
+        return 0
     if state.has_manual_end == is_manual:
         return state.blocked_until
     manual_end = state.manual_block[1] if state.manual_block else 0

@@ -62,8 +62,11 @@ def _renew_block_quota(context: AppContext, now: int) -> None:
         if last_run := fleet_record.last_run:
             states = (record.state for record in context.store.list_records().values())
             blocked_count = sum(
-                state.is_blocked(now) and (not state.has_manual_end or state.last_evaluated_at >= last_run.at)
+                state.enforced_until > now
+                if state.last_evaluated_at >= last_run.at
+                else state.is_blocked(now) and not state.has_manual_end
                 for state in states
+                if not state.is_retired
             )
             quota = compute_block_quota(
                 filler_count=last_run.filler_count, blocked_count=blocked_count, policy=context.policy

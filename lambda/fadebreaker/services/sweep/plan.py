@@ -75,6 +75,9 @@ def plan_run(
     """`committed` names the fillers that this run has already stored."""
     fleet_windows, controls = fleet_input.fleet_windows, fleet_input.controls
     windows, now, policy = fleet_windows.windows, fleet_input.now, fleet_input.policy
+    # A retired filler is not evaluated, so it is part of neither the fleet cap nor the report.
+    if retired := {filler for filler, record in records.items() if record.state.is_retired}:
+        windows = {filler: window for filler, window in windows.items() if filler not in retired}
     revocations = {
         filler: update
         for filler, record in records.items()
@@ -91,7 +94,7 @@ def plan_run(
         **{
             filler: record
             for filler, record in records.items()
-            if filler in windows or record.state.is_blocked(now)
+            if filler in windows or record.state.penalty_until > now
         },
         **{filler: update.record for filler, update in revocations.items()},
     }

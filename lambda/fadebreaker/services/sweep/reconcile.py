@@ -70,7 +70,7 @@ def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
         )
         version, controls = (
             fleet_record.controls.version,
-            replace(fleet_record.controls, excuses=plan.excuses),
+            replace(fleet_record.controls, excuses=plan.excuses, maintenance=plan.maintenance),
         )
         if not (write and (groups or controls != fleet_record.controls)):
             records |= {update.filler: update.record for update in updates}

@@ -46,6 +46,9 @@ class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename
     reason: str
     reason_code: Reason | None = None  # None if `reason` is a stored note
     blocked_until: int
+    penalty_until: int = 0
+    maintenance_until: int = 0
+    is_retired: bool = field(name="retired", default=False)
     level: int
     previous_level: int
     clean_runs: int
@@ -122,7 +125,7 @@ def build_filler_reports(
             is_pending = decision.action in LOGGED or decision.action is Action.WITHHELD
             report = replace(
                 unchanged,
-                action=Action.KEEP if unchanged.blocked_until else Action.NONE,
+                action=Action.KEEP if unchanged.penalty_until else Action.NONE,
                 fades_until_block=0 if decision.action is Action.BLOCK else report.fades_until_block,
                 would=decision.action if is_pending else None,
                 reason=describe_decision(details, decision.state, policy, stored=False)
@@ -142,7 +145,7 @@ def list_revoked_fillers(decisions: Sequence[FillerDecision]) -> list[str]:
 def get_report_sort_key(report: FillerReport) -> tuple[object, ...]:
     has_change = report.would is not None or report.action not in (Action.NONE, Action.KEEP)
     return (
-        not report.blocked_until,
+        not report.penalty_until,
         not has_change,
         not report.watchlist,
         -(report.fade_rate or 0),
@@ -160,7 +163,10 @@ def build_filler_report(decision: FillerDecision, display_id: str, now: int, pol
         reason=decision.note
         or (describe_decision(details, state, policy) if details else "no orders in its window"),
         reason_code=details.reason if details and not decision.note else None,
-        blocked_until=state.blocked_until if blocked else 0,
+        blocked_until=state.enforced_until if state.enforced_until > now else 0,
+        penalty_until=state.penalty_until if blocked else 0,
+        maintenance_until=state.maintenance_until if state.maintenance_until > now else 0,
+        is_retired=state.is_retired,
         level=state.level,
         previous_level=decision.before.level,
         clean_runs=state.clean_runs,
@@ -213,6 +219,7 @@ def compare_with_shadow(
                 shadow_blocked_until=shadow_until.get(filler, 0),
             )
             for filler in sorted(enforced_until.keys() ^ shadow_until.keys())
+            if not (filler in records and records[filler].state.is_retired)
         ],
     )
 
@@ -222,7 +229,7 @@ def list_invalid_records(records: Mapping[str, FillerRecord], now: int) -> list[
     for filler, record in records.items():
         state = record.state
         errors = [f"{name} is unreadable and counts as 0" for name in record.unreadable]
-        if (latest := max(state.last_evaluated_at, state.blocked_until, state.window_start)) > now + YEAR:
+        if (latest := max(state.last_evaluated_at, state.penalty_until, state.window_start)) > now + YEAR:
             errors.append(f"a stored time, {latest}, is more than a year ahead")
         elif state.last_evaluated_at > now + HOUR:
             errors.append("its last evaluation time is in the future, so runs skip it")

@@ -11,6 +11,7 @@ from fadebreaker.services.sweep.commit import commit_decisions
 from fadebreaker.services.sweep.detect import apply_incidents, commit_incidents
 from fadebreaker.services.sweep.last_run import FinishedRun, finish_run
 from fadebreaker.services.sweep.load import LoadedOrders, load_orders
+from fadebreaker.services.sweep.maintenance import start_due_maintenance
 from fadebreaker.services.sweep.plan import RunPlan, plan_run
 from fadebreaker.services.sweep.reconcile import ReconciledFleet, reconcile_fleet
 from fadebreaker.services.sweep.report import RunReport, ShadowReport
@@ -37,7 +38,7 @@ class SweepStages(Struct, frozen=True, kw_only=True):
 
 
 def run_sweep(context: AppContext, stages: SweepStages, *, is_preview: bool) -> RunReport:
-    run = stages.start_run(context, is_preview)
+    run = start_due_maintenance(stages.start_run(context, is_preview))
     if run.is_redundant:
         return build_skipped_report(run)
     compare_deciders = stages.prepare_comparison(run)

@@ -19,6 +19,7 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState, normalize_state
 from fadebreaker.domain.decisions.transfer import get_block_end, merge_states, should_inherit
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType
+from fadebreaker.domain.maintenance import MaintenanceSchedule
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.records import ADDRESS_SUFFIX_LENGTH, FillerRecord, RecordUpdate
 
@@ -31,6 +32,7 @@ type AddressSuffixes = Mapping[str, tuple[str, ...]]
 class TransferPlan(Struct, frozen=True):
     groups: list[list[RecordUpdate]]  # each must be stored atomically, and has two events
     excuses: tuple[Excuse, ...]
+    maintenance: tuple[MaintenanceSchedule, ...]
 
 
 class TransferPlanner:
@@ -40,6 +42,7 @@ class TransferPlanner:
         self._records, self._controls, self._now, self._policy = records, controls, now, policy
         self._groups: list[list[RecordUpdate]] = []
         self._excuses = list(controls.excuses)
+        self._schedules = {(schedule.id, schedule.filler): schedule for schedule in controls.maintenance}
 
     def plan_transfers(self, addresses: AddressSuffixes, rows: Sequence[Order]) -> TransferPlan:
         """`addresses` are the directory's. A record changes at most once, so a chain takes several runs."""
@@ -51,7 +54,7 @@ class TransferPlanner:
         fillers = (self._records.keys() | named_ids) - successors.keys() - set(successors.values())
         for filler, siblings, sources in _iterate_siblings(fillers, self._records, rows):
             self._plan_inheritance(filler, siblings, sources)
-        return TransferPlan(self._groups, tuple(self._excuses))
+        return TransferPlan(self._groups, tuple(self._excuses), tuple(self._schedules.values()))
 
     def _get_record(self, filler: str) -> FillerRecord:
         return self._records.get(filler, FillerRecord())
@@ -75,6 +78,7 @@ class TransferPlanner:
                 new_record = self._inherit_record(new_id, old_id)
             old_record = replace(old_record, addresses=())
             self._copy_excuses(old_id, new_id)
+            self._copy_schedules(old_id, new_id)
         else:
             old_reason = f"its addresses and state moved to {names[new_id]}"
             state = merge_states(old_state, self._get_state(new_id), self._now)
@@ -88,6 +92,8 @@ class TransferPlanner:
                 replace(excuse, filler=new_id) if excuse.filler == old_id else excuse
                 for excuse in self._excuses
             ]
+            self._copy_schedules(old_id, new_id)
+            self._schedules = {key: value for key, value in self._schedules.items() if value.filler != old_id}
         # Rows without a filler id now count for `new_id`, and one of the two ids has counted them already.
         states = (old_state, self._get_state(new_id))
         state = replace(
@@ -110,6 +116,7 @@ class TransferPlanner:
         if not state.evaluation_watermark:
             for source in sources:
                 self._copy_excuses(source, filler)
+                self._copy_schedules(source, filler)
         if candidates := [source for source in sources if self._can_inherit(filler, source)]:
             source = max(candidates, key=lambda candidate: get_block_end(self._get_state(candidate)))
             source_state, verb = self._get_state(source), "inherited the state"
@@ -180,6 +187,12 @@ class TransferPlanner:
             copy = replace(excuse, filler=filler)
             if excuse.filler == source and excuse.is_in_force(since) and copy not in self._excuses:
                 self._excuses.append(copy)
+
+    def _copy_schedules(self, source: str, filler: str) -> None:
+        """A copy keeps the id, so that one cancellation removes both."""
+        for schedule in self._controls.maintenance:
+            if schedule.filler == source and not schedule.is_finished(self._now):
+                self._schedules.setdefault((schedule.id, filler), replace(schedule, filler=filler))
 
     def _build_update(self, filler: str, record: FillerRecord, reason: str) -> RecordUpdate:
         stored_record = self._get_record(filler)
