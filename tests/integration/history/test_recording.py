@@ -196,6 +196,30 @@ def test_order_is_stored_once_when_its_hash_or_deadline_is_corrected(harness, fi
     assert [entry.order for entry in list_entries(harness)] == [corrected_order]
 
 
+@pytest.mark.parametrize("field", ["chain_id", "token_in", "filler_id", "decay_start", "quote_id"])
+def test_later_row_keeps_posted_field_that_it_lacks(harness, field):
+    order = make_order(faded=True, order_hash=make_order_hash(1), token_in="0x" + "a" * 40, filler_id="bolt")
+    harness.orders = [order]
+    harness.run_sweep()
+
+    fill = fill_on_time(order)
+    harness.orders = [replace(fill, **{field: "" if isinstance(getattr(order, field), str) else None})]
+    harness.run_sweep(NOW + HOUR)
+
+    assert [entry.order for entry in list_entries(harness)] == [fill]
+
+
+@pytest.mark.parametrize("order_hash", ["", make_order_hash(1)])
+def test_order_counts_once_when_letter_case_of_its_quote_id_changes(harness, order_hash):
+    harness.orders = [fill := make_order(quote_id="QUOTE")]
+    harness.run_sweep()
+
+    harness.orders = [replace(fill, quote_id="quote", order_hash=order_hash, fill_time=None)]
+    harness.run_sweep(NOW + HOUR)
+
+    assert get_counts(harness) == (1, 0)
+
+
 def test_outcome_is_known_from_the_run_that_learned_or_corrected_it(harness):
     fade, known_times = make_order(faded=True), []
     fill = fill_on_time(fade)

@@ -13,7 +13,7 @@ from fadebreaker.domain.orders.classification import (
     OrderClassification,
     classify_orders,
 )
-from fadebreaker.domain.orders.order import Order, deduplicate_orders, resolve_filler
+from fadebreaker.domain.orders.order import Order, deduplicate_orders, merge_posted_fields, resolve_filler
 from fadebreaker.domain.orders.status_requests import is_status_unknown, rank_outcome
 
 
@@ -28,7 +28,7 @@ type HistoryEntries = Mapping[str, HistoryEntry]  # by `get_order_key`
 
 
 def get_order_key(order: Order) -> str:
-    return order.order_hash or order.quote_id
+    return order.order_hash or order.quote_id.lower()
 
 
 def merge_rows(entries: HistoryEntries, rows: Iterable[Order], *, has_order_service: bool) -> list[Order]:
@@ -38,18 +38,19 @@ def merge_rows(entries: HistoryEntries, rows: Iterable[Order], *, has_order_serv
     remaining, merged = dict(entries), []
     for row in rows:
         # An order that was first read without its hash is stored under its quote id.
-        entry = remaining.pop(row.order_hash, None) or remaining.pop(row.quote_id, None)
+        entry = remaining.pop(row.order_hash, None) or remaining.pop(row.quote_id.lower(), None)
         merged.append(_update_order(entry, row, has_order_service) if entry else row)
     return deduplicate_orders([*merged, *[entry.order for entry in remaining.values()]])
 
 
 def _update_order(entry: HistoryEntry, row: Order, has_order_service: bool) -> Order:
-    """A row replaces the stored order, but never removes its outcome or the timing of its fill.
+    """A row replaces the stored order, but never removes a posted field, its outcome or its fill's timing.
 
     The order service is more current than a row, so with it an outcome yields only to one of equal rank.
     """
     if row == (stored := entry.order):
         return stored
+    row = merge_posted_fields(row, stored)
     if is_status_unknown(row):
         if is_status_unknown(stored) and not entry.known_at:
             return row

@@ -139,6 +139,14 @@ def deduplicate_orders(orders: Sequence[Order]) -> list[Order]:
     return merged_orders + [unhashed_orders[quote_id] for quote_id in rows_by_quote_id]
 
 
+def merge_posted_fields(order: Order, earlier_row: Order) -> Order:
+    """Take the quote id and each posted field that `order` lacks from `earlier_row`."""
+    if order.quote_id and _get_posted_fields(order) == _get_posted_fields(earlier_row):
+        return order
+    blank_fields = [field for field in ("quote_id", *_POSTED_FIELDS) if not getattr(order, field)]
+    return structs.replace(order, **{field: getattr(earlier_row, field) for field in blank_fields})
+
+
 def list_join_keys(orders: Sequence[Order]) -> list[str]:
     """Return the ids by which `deduplicate_orders` can join the rows of one order."""
     quote_ids = [order.quote_id.lower() for order in orders if order.quote_id]

@@ -57,7 +57,7 @@ def _add_messages(reader: HistoryReader, entries: list[HistoryEntry], keys: set[
     last_coverage = (last_run and last_run.coverage) or Coverage(loaded_through=0)
     coverage = replace(last_coverage, loaded_through=0, reported_through=MAX_TIMESTAMP)
     for order in orders:
-        stored = entries_by_key.get(order.order_hash) or entries_by_key.get(order.quote_id)
+        stored = entries_by_key.get(order.order_hash) or entries_by_key.get(order.quote_id.lower())
         is_known = classify_order(order, coverage, reader.policy) is not PENDING
         if not stored or (is_known and not stored.known_at):
             entries_by_key[get_order_key(stored.order if stored else order)] = HistoryEntry(

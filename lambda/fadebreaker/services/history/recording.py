@@ -119,7 +119,7 @@ def _build_segments(
         if start not in history.buckets:
             continue
         added_entries[start][key] = entry
-        stored_key = key if key in stored_entries else entry.order.quote_id
+        stored_key = key if key in stored_entries else entry.order.quote_id.lower()
         if stored_entry := stored_entries.get(stored_key):
             stored_start = get_bucket(stored_entry.order.deadline)
             if (stored_start, stored_key) != (start, key) and stored_start in history.buckets:
