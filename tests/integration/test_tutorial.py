@@ -50,6 +50,14 @@ def test_tutorial_shows_actual_output(tmp_path):
     assert {path.name for path in tmp_path.glob("demo/*.html")} == {"report.html", "backtest.html"}
 
 
+def test_filler_guide_shows_actual_output(tmp_path):
+    steps = STEP_PATTERN.findall((ROOT / "docs/guides/work-with-a-filler.md").read_text())
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+
+    assert_output_is_shown(steps, tmp_path)
+    assert (tmp_path / "acme.html").exists()
+
+
 def test_quick_start_shows_actual_output():
     first_step, *other_steps = STEP_PATTERN.findall((ROOT / "README.md").read_text())
 
