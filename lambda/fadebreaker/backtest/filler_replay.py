@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fadebreaker.domain.controls import Excuse
-from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
+from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, is_blocked_at, truncate_spans
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.revocation import (
     KnownOrders,
@@ -14,6 +14,7 @@ from fadebreaker.domain.decisions.revocation import (
     record_block,
     revise_blocks,
 )
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Decision
@@ -25,7 +26,8 @@ class FillerReplay:
         self.filler = filler
         self.window = SlidingWindow(policy)
         self.blocks: BlockSpans = ()
-        self.blocked_until = 0  # the end of the last span
+        self.blocked_until = 0  # the latest end of a span of any scope
+        self.chain_blocks: dict[int | None, BlockSpans] = {}
         self.changes: list[tuple[int, Decision]] = []  # every decision other than none and keep
         self.revocations: list[tuple[int, Revision]] = []
         self.allowed_fade_count = 0
@@ -33,6 +35,10 @@ class FillerReplay:
         self.excused: list[ClassifiedOrder] = []  # fades that an incident keeps out of the window
         self._policy = policy
         self._revocable_blocks: RevocableBlocks = ()
+
+    def is_prevented(self, order: ClassifiedOrder) -> bool:
+        chain_spans = self.chain_blocks.get(order.order.chain_id, ())
+        return is_blocked_at(self.blocks, order.posted_at) or is_blocked_at(chain_spans, order.posted_at)
 
     def record_decision(
         self,
@@ -43,10 +49,14 @@ class FillerReplay:
         overdue: OverdueOrders | None = None,
     ) -> None:
         """`loaded_through` is None for a decision of the live handler."""
+        chain_id, end = decision.state.chain_id, decision.state.blocked_until
         self.changes.append((now, decision))
         if decision.action in ESCALATIONS:
-            self.blocked_until = decision.state.blocked_until
-            self.blocks = add_span(self.blocks, now, self.blocked_until)
+            self.blocked_until = max(self.blocked_until, end)
+            if chain_id is None:
+                self.blocks = add_span(self.blocks, now, end)
+            else:
+                self.chain_blocks[chain_id] = add_span(self.chain_blocks.get(chain_id, ()), now, end)
             self._revocable_blocks = record_block(
                 self._revocable_blocks,
                 decision,
@@ -87,6 +97,9 @@ class FillerReplay:
         if revision.revoked:
             self.revocations.append((now, revision))
             self.blocks = truncate_spans(self.blocks, max(now, revision.state.blocked_until))
+            for chain_id, spans in self.chain_blocks.items():
+                end = get_scope_state(revision.state, chain_id).blocked_until
+                self.chain_blocks[chain_id] = truncate_spans(spans, max(now, end))
         return revision.state
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from fadebreaker.domain.controls import FleetControls, Incident
-from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.decisions.block_spans import BlockSpans, ChainSpans
 from fadebreaker.domain.incidents.bursts import Burst, BurstScanner
 from fadebreaker.domain.incidents.detection import detect_incidents, find_candidate_scopes
 from fadebreaker.domain.orders.window import ClassifiedOrder
@@ -21,7 +21,11 @@ class IncidentTracker:
         self._previous_bursts: Sequence[Burst] = ()
 
     def update_incidents(
-        self, new_orders: Sequence[ClassifiedOrder], now: int, block_spans: Mapping[str, BlockSpans]
+        self,
+        new_orders: Sequence[ClassifiedOrder],
+        now: int,
+        block_spans: Mapping[str, BlockSpans],
+        chain_spans: ChainSpans = frozendict(),
     ) -> None:
         """`new_orders` are sorted by deadline."""
         orders, window_start = self._orders, now - self._window_seconds
@@ -42,7 +46,12 @@ class IncidentTracker:
         ):
             return
         self.controls, self._previous_bursts = detect_incidents(
-            orders, self.controls, now, previous_bursts=self._previous_bursts, block_spans=block_spans
+            orders,
+            self.controls,
+            now,
+            previous_bursts=self._previous_bursts,
+            block_spans=block_spans,
+            chain_spans=chain_spans,
         )
         # An open incident that the controls no longer have was retracted.
         closed = [incident for incident in self.incidents if not incident.open]

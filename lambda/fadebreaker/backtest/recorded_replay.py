@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from fadebreaker.backtest.history import History
 from fadebreaker.backtest.replay import FleetReplay, Observer, ReplayResult, list_run_times
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.decisions.block_spans import is_blocked_at
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.orders.window import ClassifiedOrder
@@ -68,7 +67,7 @@ def _group_overdue_orders(
     for order, _ in pending:
         if order.deadline > loaded_through:
             break
-        if not is_blocked_at(replay.fillers[order.filler].blocks, order.posted_at):
+        if not replay.fillers[order.filler].is_prevented(order):
             deadlines[order.filler].append(order.deadline)
     return {
         filler: OverdueOrders(

@@ -17,9 +17,9 @@ from fadebreaker.backtest.history import History
 from fadebreaker.backtest.incident_tracker import IncidentTracker
 from fadebreaker.common.timestamps import DAY, HOUR
 from fadebreaker.domain.controls import Excuse, Incident
-from fadebreaker.domain.decisions.block_spans import is_blocked_at
-from fadebreaker.domain.decisions.fleet import decide_fleet
+from fadebreaker.domain.decisions.fleet import compute_chain_quota, decide_fleet, list_active_fillers
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import has_newly_attributed_fades, put_scope_state
 from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.decisions.transitions import Action, decide_live
@@ -110,7 +110,7 @@ class FleetReplay:
         fillers, allowed_orders = self.fillers, []
         for order in orders:
             filler = fillers[order.filler]
-            if order.posted_at >= filler.blocked_until or not is_blocked_at(filler.blocks, order.posted_at):
+            if order.posted_at >= filler.blocked_until or not filler.is_prevented(order):
                 allowed_orders.append(order)
                 filler.allowed_fade_count += order.faded
             elif order.faded:
@@ -167,8 +167,12 @@ class FleetReplay:
             filler.filler, decision.before.level, recent_fades, self._fades_per_second, now
         ):
             return
+        if (chain_id := decision.state.chain_id) is not None:
+            active_fillers = {filler.filler, *list_active_fillers(self.windows, chain_id)}
+            if not compute_chain_quota(chain_id, active_fillers, self.states, now, policy):
+                return
         self._block_quota -= 1
-        self.states[filler.filler] = decision.state
+        self.states[filler.filler] = put_scope_state(self.states[filler.filler], decision.state)
         filler.record_decision(decision, window, now)
 
     def run_sweep(
@@ -180,8 +184,13 @@ class FleetReplay:
         self._retain_orders(now)
         has_new_excuses = policy.incident_detection and self._update_incidents(now)
         late_orders = takewhile(lambda order: order.deadline <= self._last_deadline, self._new_orders)
-        if (late_fillers := {order.filler for order in late_orders}) or has_new_excuses:
-            self._revise_states(late_fillers, has_new_excuses, overdue, now)
+        changed_fillers = {order.filler for order in late_orders}
+        if policy.chain_blocks and policy.probation:
+            changed_fillers |= {
+                filler for filler, state in states.items() if has_newly_attributed_fades(state)
+            }
+        if changed_fillers or has_new_excuses:
+            self._revise_states(changed_fillers, has_new_excuses, overdue, now)
         newest_deadlines = [order.deadline for order in self._new_orders[-1:]]
         self._last_deadline = max(self._last_deadline, min(loaded_through, now - 1), *newest_deadlines)
         self._new_orders = []
@@ -194,6 +203,12 @@ class FleetReplay:
             windows, windows, states, now=now, loaded_through=loaded_through, policy=policy, overdue=overdue
         )
         self._block_quota = fleet_decision.block_quota
+        for filler, decisions in fleet_decision.chain_decisions.items():
+            for decision in decisions:
+                if decision.action not in _ROUTINE_ACTIONS:
+                    self.fillers[filler].record_decision(
+                        decision, windows[filler], now, loaded_through, overdue.get(filler)
+                    )
         for filler, decision in fleet_decision.decisions.items():
             states[filler] = decision.state
             if decision.action not in _ROUTINE_ACTIONS:
@@ -208,7 +223,10 @@ class FleetReplay:
         """Return whether the excuses have changed."""
         tracker, previous_controls = self.incident_tracker, self.incident_tracker.controls
         block_spans = {filler: replay.blocks for filler, replay in self.fillers.items()}
-        tracker.update_incidents(self._new_orders, now, block_spans)
+        chain_spans = {
+            filler: replay.chain_blocks for filler, replay in self.fillers.items() if replay.chain_blocks
+        }
+        tracker.update_incidents(self._new_orders, now, block_spans, chain_spans)
         if tracker.controls is previous_controls:
             return False
         previous_excuses, self._excuses = list(self._excuses), tracker.controls.list_excuses(self._policy)
@@ -234,12 +252,12 @@ class FleetReplay:
                 self._past_orders.popleft()
 
     def _revise_states(
-        self, late_fillers: set[str], has_new_excuses: bool, overdue: Mapping[str, OverdueOrders], now: int
+        self, changed_fillers: set[str], has_new_excuses: bool, overdue: Mapping[str, OverdueOrders], now: int
     ) -> None:
         fillers = [
             filler
             for filler in self._list_revisable_deadlines(now)
-            if has_new_excuses or filler in late_fillers
+            if has_new_excuses or filler in changed_fillers
         ]
         orders: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
         for order in (
@@ -248,7 +266,7 @@ class FleetReplay:
             orders[order.filler].append(order)
         for filler in fillers:
             known_orders = build_known_orders(orders[filler], self._excuses, overdue.get(filler))
-            if known_orders.excused or filler in late_fillers:
+            if known_orders.excused or filler in changed_fillers:
                 self.states[filler] = self.fillers[filler].revise_state(
                     self.states[filler], known_orders, now
                 )

@@ -8,6 +8,7 @@ from fadebreaker.backtest.filler_replay import FillerReplay
 from fadebreaker.backtest.history import History
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import select_window
 from fadebreaker.domain.decisions.scoring import compute_scores, compute_watchlist_stats
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action
@@ -40,14 +41,15 @@ class Sampler:
                 self.saturated_hours[filler] += 1
         for filler in self._peaks.keys() & windows.keys():
             state = states[filler]
-            scores, _ = compute_scores(windows[filler], state, now, state.evaluation_watermark, self._policy)
+            window = select_window(windows[filler], state, self._policy)
+            scores, _ = compute_scores(window, state, now, state.evaluation_watermark, self._policy)
             self._record_peak(filler, now, scores.fade_rate)
 
     def list_rates(self, replay: FillerReplay) -> Series:
         """Return the highest fade rate in each time step; None where the window was empty."""
         # A block resets the scoring window, so no hourly sample shows the rate that caused it.
         for now, decision in replay.changes:
-            if decision.action is Action.BLOCK:
+            if decision.action is Action.BLOCK and decision.state.chain_id is None:
                 self._record_peak(replay.filler, now, decision.scores.fade_rate)
         peaks = self._peaks[replay.filler]
         times = range(min(peaks), max(peaks) + 1, self._step_seconds) if peaks else ()

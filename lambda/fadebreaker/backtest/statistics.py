@@ -51,6 +51,12 @@ _ADDITIVE_FIELDS = [
 ]
 
 
+class ChainBlockSpan(Struct, frozen=True, kw_only=True):
+    chain_id: int | None
+    start: int
+    end: int
+
+
 class FillerResult(ReplayStats, frozen=True, kw_only=True):
     filler: str  # the display name
     name: str | None = None
@@ -58,6 +64,7 @@ class FillerResult(ReplayStats, frozen=True, kw_only=True):
     incident_fade_count: int  # the fades that the band and `fade_rate` leave out
     is_only_watchlisted: bool
     blocks: list[list[int]]
+    chain_blocks: list[ChainBlockSpan]  # `block_count` and the durations describe only `blocks`
 
     @property
     def label(self) -> str:
@@ -150,7 +157,8 @@ def _summarize_filler(
         history.get_band(replay.filler),
         history.oldest_deadline,
     )
-    actions = Counter(decision.action for _, decision in replay.changes)
+    decisions = [decision for _, decision in replay.changes if decision.state.chain_id is None]
+    actions = Counter(decision.action for decision in decisions)
     watchlist_hours = sampler.watchlist_hours[replay.filler]
     return FillerResult(
         filler=display_id,
@@ -168,8 +176,7 @@ def _summarize_filler(
         withheld_count=actions[Action.WITHHELD],
         decay_count=actions[Action.DECAY],
         decay_with_fade_count=sum(
-            decision.action is Action.DECAY and decision.scores.new_fade_count > 0
-            for _, decision in replay.changes
+            decision.action is Action.DECAY and decision.scores.new_fade_count > 0 for decision in decisions
         ),
         watchlist_hours=watchlist_hours,
         saturated_hours=sampler.saturated_hours[replay.filler],
@@ -177,6 +184,14 @@ def _summarize_filler(
         longest_block_seconds=max((until - since for since, until in replay.blocks), default=0),
         is_only_watchlisted=watchlist_hours > 0 and not (replay.blocks or actions[Action.WITHHELD]),
         blocks=[list(span) for span in replay.blocks],
+        chain_blocks=sorted(
+            (
+                ChainBlockSpan(chain_id=chain_id, start=since, end=until)
+                for chain_id, spans in replay.chain_blocks.items()
+                for since, until in spans
+            ),
+            key=lambda span: (span.start, span.chain_id),
+        ),
     )
 
 

@@ -55,6 +55,7 @@ _required_fillers = _fillers_argument(required=True, metavar="FILLER...")
 _optional_fillers = _fillers_argument(metavar="[FILLER...]")
 _duration_option = partial(click.option, "--for", "duration", metavar="DURATION")
 _order_option = partial(click.option, "--order", cls=ListOption, multiple=True, metavar="ID...")
+_chain_option = partial(click.option, "--chain", cls=NonRepeatableOption, type=require_integer(1, 2**53))
 _new_flag = flag_option("--new", help="FILLER is the exact id of a filler that has not been seen yet.")
 _dry_run_flag = flag_option("--dry-run", help="Show the changes, but store nothing.")
 
@@ -79,17 +80,26 @@ def show_status(blocked: bool, retired: bool, options: OperatorOptions) -> None:
 @_optional_fillers
 @_order_option(help="Instead of fillers, up to 200 order hashes or quote ids of the last 90 days.")
 @time_option("--at", help="Explain the block that was in force at this time.")
+@_chain_option(help="Explain the filler's block on this chain.")
 @flag_option("--shadow", help="Explain the shadow policy's decisions.")
 @_read_options
 def explain_fillers(
-    fillers: Sequence[str], order: Sequence[str], at: str | None, shadow: bool, options: OperatorOptions
+    fillers: Sequence[str],
+    order: Sequence[str],
+    at: str | None,
+    chain: int | None,
+    shadow: bool,
+    options: OperatorOptions,
 ) -> None:
-    _execute_and_print("explain", options, {"filler": fillers, "order": order, "at": at, "shadow": shadow})
+    _execute_and_print(
+        "explain", options, {"filler": fillers, "order": order, "at": at, "chain": chain, "shadow": shadow}
+    )
 
 
 @define_command
 @_optional_fillers
 @_duration_option(help="As in 30m, 2h or 1d; up to 90 days. The level does not change.")
+@_chain_option(help="Block only on this chain.")
 @time_option(
     "--from", "start", help="Plan maintenance that starts at this time, as in 'in 2h' or 14:05 (UTC)."
 )
@@ -108,6 +118,7 @@ def explain_fillers(
 def block_fillers(
     fillers: Sequence[str],
     duration: str | None,
+    chain: int | None,
     start: str | None,
     every: str | None,
     list_schedules: bool,
@@ -116,7 +127,7 @@ def block_fillers(
     dry_run: bool,
     options: OperatorOptions,
 ) -> None:
-    fields = {"filler": fillers, "for": duration, "from": start, "every": every, "new": new}
+    fields = {"filler": fillers, "chain": chain, "for": duration, "from": start, "every": every, "new": new}
     _execute_and_print(
         "block", options, fields | {"list": list_schedules, "cancel": cancel, "dry_run": dry_run}
     )
@@ -124,6 +135,7 @@ def block_fillers(
 
 @define_command
 @_optional_fillers
+@_chain_option(help="End only the block on this chain. Default: every block of the filler.")
 @flag_option("--all", help="Unblock every filler, and reset every scoring window.")
 @click.option(
     "--level",
@@ -136,6 +148,7 @@ def block_fillers(
 @_write_options
 def unblock_fillers(
     fillers: Sequence[str],
+    chain: int | None,
     all: bool,
     level: int | None,
     reset_level: bool,
@@ -143,7 +156,7 @@ def unblock_fillers(
     yes: bool,
     options: OperatorOptions,
 ) -> None:
-    fields = {"filler": fillers, "all": all, "level": level, "reset_level": reset_level}
+    fields = {"filler": fillers, "chain": chain, "all": all, "level": level, "reset_level": reset_level}
     if all and not (dry_run or yes) and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
         print_to_stderr(_execute_command("unblock", options, fields | {"dry_run": True}).message)
         print(f"Apply this to {get_state_location(options)}? [y/N] ", end="", file=sys.stderr, flush=True)
@@ -190,9 +203,7 @@ def retire_fillers(
 @time_option(
     "--to", "end", help="The last excused deadline; also 'now' or 'in 1h'. A date includes that day."
 )
-@click.option(
-    "--chain", cls=NonRepeatableOption, type=require_integer(1, 2**53), help="Only this chain's orders."
-)
+@_chain_option(help="Only this chain's orders.")
 @click.option("--filler", cls=NonRepeatableOption, metavar="FILLER", help="Only this filler's orders.")
 @_order_option(help="Instead of a span, up to 200 order hashes or quote ids, as explain lists them.")
 @flag_option("--list", "list_excuses", help="List the excuses and the detected incidents.")

@@ -1,7 +1,7 @@
 """`fadebreaker simulate`: a synthetic order history to try the other commands on."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY, HOUR, parse_duration, parse_timestamp
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.presentation.terminal.simulation import (
+    SimulatedChainFailure,
     SimulatedIncident,
     SimulationSummary,
     format_simulation,
@@ -90,6 +91,13 @@ def _parse_probability(text: str) -> float:
     help="The probability that an order in the incident fades. Default: 1.",
 )
 @flag_option("--incident-late-fills", help="Affected orders fill late. Default: they expire.")
+@click.option(
+    "--chain-failure",
+    type=ParsedValue(parse_duration, "DURATION"),
+    help="Make one filler fade every order on one chain, for this duration at the end of the history.",
+)
+@click.option("--chain-failure-filler", metavar="NAME", help="A name in fillers.csv. Default: the busiest.")
+@click.option("--chain-failure-chain", type=require_integer(1, 2**53), help="1 or 42161. Default: 42161.")
 @flag_option("--force", help="Replace the two files if they exist.")
 @json_flag
 def simulate_orders(
@@ -103,6 +111,9 @@ def simulate_orders(
     incident_chain: int | None,
     incident_fade_probability: float | None,
     incident_late_fills: bool,
+    chain_failure: int | None,
+    chain_failure_filler: str | None,
+    chain_failure_chain: int | None,
     force: bool,
     json: bool,
 ) -> None:
@@ -114,10 +125,7 @@ def simulate_orders(
         )
     orders, scenario = synthetic.generate_orders(seed, profiles, days), None
     if incident is not None:
-        if incident_chain not in (None, *synthetic.CHAIN_IDS):
-            raise InvalidInputError(
-                f"--incident-chain ({incident_chain}) must be one of {synthetic.CHAIN_IDS}"
-            )
+        _validate_chain("--incident-chain", incident_chain)
         scenario = synthetic.IncidentScenario(
             start=_resolve_incident_start(incident_start, incident, days),
             duration_seconds=incident,
@@ -128,6 +136,14 @@ def simulate_orders(
         orders = synthetic.inject_incident(orders, scenario, seed)
     elif incident_start or incident_chain or incident_fade_probability or incident_late_fills:
         raise InvalidInputError("the --incident-* options require --incident DURATION")
+    failure = None
+    if chain_failure is not None:
+        profile = _find_profile(profiles, chain_failure_filler)
+        fault = _build_chain_failure(profile, chain_failure_chain, chain_failure, days)
+        orders = synthetic.inject_incident(orders, fault, seed)
+        failure = SimulatedChainFailure(filler=profile.name, chain_id=fault.chain_id, start=fault.start)
+    elif chain_failure_filler is not None or chain_failure_chain:
+        raise InvalidInputError("the --chain-failure-* options require --chain-failure DURATION")
     orders_path, fillers_path = _create_output_directory(output_directory, force)
 
     order_count = 0
@@ -156,11 +172,40 @@ def simulate_orders(
         incident=SimulatedIncident(start=scenario.start, end=scenario.end, chain_id=scenario.chain_id)
         if scenario
         else None,
+        chain_failure=failure,
     )
     if json:
         print_json(summary)
     else:
         print(format_simulation(summary, str(output_directory)))
+
+
+def _validate_chain(option: str, chain_id: int | None) -> None:
+    if chain_id not in (None, *synthetic.CHAIN_IDS):
+        raise InvalidInputError(f"{option} ({chain_id}) must be one of {synthetic.CHAIN_IDS}")
+
+
+def _find_profile(profiles: Sequence[synthetic.Profile], name: str | None) -> synthetic.Profile:
+    for profile in profiles:
+        if name in (None, profile.name):
+            return profile
+    raise InvalidInputError(
+        f"--chain-failure-filler ({name!r}) is not a simulated filler, such as {profiles[0].name}"
+    )
+
+
+def _build_chain_failure(
+    profile: synthetic.Profile, chain_id: int | None, duration_seconds: int, day_count: int
+) -> synthetic.IncidentScenario:
+    _validate_chain("--chain-failure-chain", chain_id)
+    if not 0 < duration_seconds <= day_count * DAY:
+        raise InvalidInputError(f"--chain-failure must be above zero and at most --days ({day_count})")
+    return synthetic.IncidentScenario(
+        start=synthetic.START + day_count * DAY - duration_seconds,
+        duration_seconds=duration_seconds,
+        chain_id=chain_id or synthetic.CHAIN_IDS[-1],
+        addresses=frozenset(synthetic.list_addresses(profile)),
+    )
 
 
 def _resolve_incident_start(start: int | None, duration_seconds: int, day_count: int) -> int:

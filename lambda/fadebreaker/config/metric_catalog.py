@@ -27,6 +27,7 @@ class Feature(Flag):
     ORDER_SERVICE = auto()
     INCIDENTS = auto()
     PROBATION = auto()
+    CHAIN_BLOCKS = auto()
     LIVE = auto()
     SHADOW = auto()
 
@@ -40,6 +41,7 @@ def get_enabled_features(settings: RuntimeSettings) -> Feature:
         Feature.ORDER_SERVICE: settings.order_service_url,
         Feature.INCIDENTS: settings.policy.incident_detection,
         Feature.PROBATION: settings.policy.probation,
+        Feature.CHAIN_BLOCKS: settings.policy.chain_blocks,
         Feature.LIVE: settings.live,
         Feature.SHADOW: settings.shadow_policy,
     }
@@ -95,6 +97,12 @@ class Metric(Enum):
     REVOCATIONS = "Count", Scope.FLEET, Feature.ENFORCEMENT, "Fillers for which this run revoked a block"
     INCIDENTS = "Count", Scope.FLEET, Feature.INCIDENTS, "Incidents that overlap the window"
     OPEN_INCIDENTS = "Count", Scope.FLEET, Feature.INCIDENTS, "Incidents that have not ended"
+    ACTIVE_CHAIN_BLOCKS = (
+        "Count",
+        Scope.FLEET,
+        Feature.ENFORCEMENT | Feature.CHAIN_BLOCKS,
+        "Blocks of a filler on one chain after this run",
+    )
     ON_PROBATION = "Count", Scope.FLEET, Feature.ENFORCEMENT | Feature.PROBATION, "Fillers on probation"
     PROBATION_SCORE = (
         "None",

@@ -9,6 +9,7 @@ from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import redact_fields
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import FleetControls, Incident
+from fadebreaker.domain.decisions.chain_failure import ChainFailure
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.scoring import Scores, WatchlistStats
 from fadebreaker.domain.decisions.state import FillerState
@@ -27,6 +28,7 @@ class EventType(StrEnum):
     DECAY = "decay"
     WITHHELD = "withheld"
     NEAR_THRESHOLD = "near-threshold"
+    CHAIN_FAILURE = "chain-failure"  # only while `chain_blocks` is off
     REVOKE = "revoke"
     REINSTATE = "reinstate"
     INCIDENT = "incident"
@@ -67,6 +69,7 @@ class DecisionDetails(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
     # For each chain with an order in the fade rate: its id (0 if unknown), fade count and order count.
     chains: tuple[tuple[int, int, int], ...] = ()
     headroom: int | None = None  # from `compute_headroom`, for the state after the decision
+    chain_failure: ChainFailure | None = None
 
 
 class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=EXTERNAL_NAMES):
@@ -91,6 +94,11 @@ class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
 
     def __post_init__(self) -> None:
         redact_fields(self, "by", "reason")
+
+    @property
+    def chain_id(self) -> int | None:
+        """Set if the event concerns a filler on one chain. `before` and `after` are then that chain's."""
+        return self.after.chain_id if self.after else None
 
 
 def drop_cancelled_revocations(events: Iterable[AuditEvent]) -> list[AuditEvent]:

@@ -7,15 +7,14 @@ from msgspec import Struct
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.common.redaction import escape_control_characters
-from fadebreaker.common.timestamps import HOUR, MINUTE
-from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.common.timestamps import HOUR
+from fadebreaker.domain.decisions.block_spans import BlockSpans, ChainSpans
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import ENFORCEMENT_DELAY_SECONDS
 from fadebreaker.domain.feed_health import FeedHealth
 from fadebreaker.domain.orders.aggregation import MIN_STALLED_ORDER_COUNT, FleetWindows
 from fadebreaker.domain.orders.order import Order, OrderStatus
 
-# The quoting service caches blocks for 30 s, and an order is posted some time after its quote.
-_ENFORCEMENT_DELAY_SECONDS = 2 * MINUTE
 _MAX_NAMED_COUNT = 3
 _STATUS_TIMEOUT_SECONDS = HOUR  # after the deadline
 _MIN_STALLED_BACKLOG_COUNT = 20  # this many orders without a status are a stall even if later ones have one
@@ -132,15 +131,27 @@ def _list_most_common(counts: Counter[str]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_MAX_NAMED_COUNT]
 
 
-def count_unenforced_orders(fleet_windows: FleetWindows, block_spans: Mapping[str, BlockSpans]) -> int:
+def count_unenforced_orders(
+    fleet_windows: FleetWindows, block_spans: Mapping[str, BlockSpans], chain_spans: ChainSpans = frozendict()
+) -> int:
     """Count the orders of the last two loaded hours that were posted during an enforceable block."""
     since, order_count = fleet_windows.coverage.loaded_through - 2 * HOUR, 0
     for filler, window in fleet_windows.windows.items():
         spans = [
-            (max(start + _ENFORCEMENT_DELAY_SECONDS, since), end)
-            for start, end in block_spans.get(filler, ())
+            (chain_id, max(start + ENFORCEMENT_DELAY_SECONDS, since), end)
+            for chain_id, scope_spans in [
+                (None, block_spans.get(filler, ())),
+                *chain_spans.get(filler, {}).items(),
+            ]
+            for start, end in scope_spans
             if end > since
         ]
         if spans:
-            order_count += sum(any(start < order.posted_at < end for start, end in spans) for order in window)
+            order_count += sum(
+                any(
+                    start < order.posted_at < end and chain_id in (None, order.order.chain_id)
+                    for chain_id, start, end in spans
+                )
+                for order in window
+            )
     return order_count

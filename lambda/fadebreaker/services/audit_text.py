@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.domain.controls import Excuse, Incident
+from fadebreaker.domain.decisions.chain_failure import ChainFailure
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.revocation import RevocableBlocks
 from fadebreaker.domain.decisions.state import FillerState
@@ -51,6 +52,9 @@ def _describe_cause(details: DecisionDetails, state: FillerState, policy: Policy
             )
         case Reason.FADE_RUN:
             return f"faded {scores.consecutive_fade_count} in a row{chain_suffix}"
+        case Reason.CHAIN_FAILURE:
+            assert details.chain_failure
+            return describe_chain_failure(details.chain_failure, state.chain_id)
         case Reason.STILL_BLOCKED:
             return "still blocked"
         case Reason.WITHIN_THRESHOLD:
@@ -65,6 +69,13 @@ def _describe_cause(details: DecisionDetails, state: FillerState, policy: Policy
             return f"{over_threshold}, but its recent clean fills may not have loaded yet"
         case Reason.SUPERSEDED:
             return "a later run has already evaluated it"
+
+
+def describe_chain_failure(failure: ChainFailure, chain_id: int | None) -> str:
+    return (
+        f"faded {failure.fade_count} of its last {failure.order_count} on chain {chain_id}, "
+        f"and {failure.other_fade_count} of {failure.other_order_count} elsewhere"
+    )
 
 
 def describe_incident(incident: Incident) -> str:
@@ -118,3 +129,7 @@ def describe_warning(details: DecisionDetails) -> str:
         f"{scores.fade_count} of {format_count(scores.order_count, 'order')} faded; "
         f"{format_count(details.headroom or 0, 'more fade')} would block it"
     )
+
+
+def format_scope(filler: str, chain_id: int | None) -> str:
+    return filler if chain_id is None else f"{filler} on chain {chain_id}"

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from fadebreaker.common.redaction import compute_digest, format_display_name
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.common.timestamps import HOUR, MAX_TIMESTAMP
-from fadebreaker.domain.decisions.fleet import compute_block_quota
+from fadebreaker.domain.decisions.chain_failure import list_candidate_chains
+from fadebreaker.domain.decisions.fleet import compute_block_quota, compute_chain_quota
+from fadebreaker.domain.decisions.scopes import get_scope_state, select_window
 from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.decisions.transitions import decide_live, withhold_block
@@ -68,7 +70,12 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
     recent, _ = _build_window(
         context, filler, store.list_messages(filler, since=now - HOUR), fleet_record, now
     )
-    if recent.clean_deadlines and recent.count_consecutive_fades() < policy.live_fade_run:
+    chain_ids = list_candidate_chains(recent, now) if policy.chain_blocks else set()
+    if all(
+        window.clean_deadlines and window.count_consecutive_fades() < policy.live_fade_run
+        for chain_id in (*chain_ids, None)
+        for window in [select_window(recent, get_scope_state(record.state, chain_id), policy)]
+    ):
         return None
     history = load_window(context, fleet_record, since := now - policy.window_seconds, now)
     if history.unreadable_spans:
@@ -90,7 +97,7 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
         return None
     if policy.incident_detection and defers_live_block(
         compute_digest(filler),
-        state.level,
+        decision.before.level,
         store.list_recent_fades(since=now - LOOKBACK_SECONDS, limit=MAX_RECENT_FADE_COUNT),
         last_run.fades_per_second if last_run else 0,
         now,
@@ -102,9 +109,19 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
         if last_run
         else compute_block_quota(filler_count=1, blocked_count=0, policy=policy)
     )
+    if (chain_id := decision.state.chain_id) is not None and fleet_record.blocks_started < block_limit:
+        active_fillers = {filler} | {
+            entry.filler
+            for entry in history.entries.values()
+            if entry.filler and entry.order.chain_id == chain_id and entry.order.deadline >= since
+        }
+        states = {active: store.get_record(active).state for active in active_fillers}
+        # A chain's cap has no counter, so any concurrent block is a conflict.
+        quota = compute_chain_quota(chain_id, active_fillers, states, now, policy)
+        block_limit = fleet_record.blocks_started + min(quota, 1)
     if fleet_record.blocks_started >= block_limit:
-        return build_filler_decision(filler, withhold_block(decision), record, window, now, policy)
-    filler_decision = build_filler_decision(filler, decision, record, window, now, policy)
+        return build_filler_decision(filler, [withhold_block(decision)], record, window, now, policy)
+    filler_decision = build_filler_decision(filler, [decision], record, window, now, policy)
     assert filler_decision.update
     commit_and_publish(
         context,

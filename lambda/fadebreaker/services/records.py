@@ -58,6 +58,7 @@ class FillerRecord(Struct, frozen=True, kw_only=True):
     inherited_ends: tuple[int, ...] = ()  # of the blocks that it inherited from other ids
     former_ids: tuple[str, ...] = ()  # under which the history has orders that its state rests on
     undo: ExcuseUndo | None = None
+    failing_chains: tuple[int, ...] = ()  # those of an ongoing `chain-failure` event
     converted: tuple[str, ...] = ()  # times that were stored in a unit smaller than seconds
     unreadable: tuple[str, ...] = ()  # attributes that were read as 0
     version_token: object = None  # opaque; a write is conditional on it

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from itertools import groupby
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from fadebreaker.domain.decisions.revocation import (
     prune_blocks,
     revise_blocks,
 )
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.events import SWEEP_ACTOR, AuditEvent, EventType, RevocationCause
 from fadebreaker.domain.orders.classification import EXCLUDED, FADES, PENDING, Coverage, classify_orders
@@ -141,28 +143,36 @@ def revise_record(
         excuse := _find_excuse(classify(policy), revision.revoked, excuses)
     ):
         cause = RevocationCause.EXCUSE if excuse in controls.excuses else RevocationCause.INCIDENT
-    event = AuditEvent(
-        at=now,
-        event=EventType.REVOKE,
-        by=by,
-        reason=describe_revocation(revision.revoked, cause, excuse),
-        filler=filler,
-        before=before,
-        after=after,
-        cause=cause,
-        revoked_blocks=tuple(block.at for block in revision.revoked),
-    )
+    events = {}
+    for chain_id, group in groupby(revision.revoked, lambda block: block.before.chain_id):
+        revoked = tuple(group)
+        events[chain_id] = AuditEvent(
+            at=now,
+            event=EventType.REVOKE,
+            by=by,
+            reason=describe_revocation(revoked, cause, excuse),
+            filler=filler,
+            before=get_scope_state(before, chain_id),
+            after=get_scope_state(after, chain_id),
+            cause=cause,
+            revoked_blocks=tuple(block.at for block in revoked),
+        )
+    if not (event := events.get(None)):
+        return RecordUpdate(filler, record, revised, tuple(events.values()))
     # A block that stands keeps the note that gives its reason.
     note = (
         record.note if after.is_blocked(now) and after.blocked_until == before.blocked_until else event.reason
     )
     spans = truncate_spans(record.past_blocks, max(now, after.blocked_until))
-    return RecordUpdate(filler, record, replace(revised, note=note, past_blocks=spans), (event,))
+    return RecordUpdate(
+        filler, record, replace(revised, note=note, past_blocks=spans), tuple(events.values())
+    )
 
 
 def _find_excuse(orders: KnownOrders, revoked: RevocableBlocks, excuses: Sequence[Excuse]) -> Excuse | None:
     """Return the newest excuse that covers a fade from before the last revoked block."""
-    fades = [fade for fade in orders.excused if fade.deadline <= revoked[-1].last_deadline]
+    last_deadline = max(block.last_deadline for block in revoked)
+    fades = [fade for fade in orders.excused if fade.deadline <= last_deadline]
     covering = [
         excuse for excuse in excuses if any(excuse.covers_order(fade.order, fade.filler) for fade in fades)
     ]

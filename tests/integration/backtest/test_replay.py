@@ -12,6 +12,7 @@ from fadebreaker.backtest.replay import LIVE_DELAY_SECONDS, list_run_times, repl
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.policy import BUILT_IN
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from tests.support.factories import NOW, make_address, make_order
 from tests.support.harness import FILLERS
 from tests.support.stores import StateFile, make_sqlite_harness
@@ -48,8 +49,14 @@ def run_reference_sweeps(orders, times, policy, load_every, live):
 
     def is_allowed(order):
         """The latest event before an order was posted says whether its filler was blocked then."""
-        events = harness.store.list_events(DIRECTORY[order.address], until=order.posted_at, limit=1)
-        return not (events and events[0].after.is_blocked(order.posted_at))
+        events = harness.store.list_events(DIRECTORY[order.address], until=order.posted_at)
+        events = [event for event in events if event.event != "chain-failure"]
+        latest_states = {event.chain_id: event.after for event in reversed(events)}
+        return not any(
+            state.is_blocked(order.posted_at)
+            for chain_id, state in latest_states.items()
+            if chain_id in (None, order.chain_id)
+        )
 
     for now in times:
         while remaining_orders and (first := remaining_orders[0]).deadline < now - (
@@ -70,21 +77,25 @@ def run_reference_sweeps(orders, times, policy, load_every, live):
     file.close()
     return list(incidents), {
         name: [
-            (event.at, event.event, event.after.blocked_until, event.after.level)
+            (event.at, event.event, event.after.blocked_until, event.after.level, event.chain_id)
             for event in log
-            if event.event != "withheld"
+            if event.event not in ("withheld", "chain-failure")
         ]
         for name, log in logs.items()
     }
 
 
 def list_replayed_events(replay):
-    revocations = [(at, "revoke", revocation.state) for at, revocation in replay.revocations]
+    revocations = [
+        (at, "revoke", get_scope_state(revocation.state, chain_id))
+        for at, revocation in replay.revocations
+        for chain_id in dict.fromkeys(block.before.chain_id for block in revocation.revoked)
+    ]
     decisions = [
         (at, change.action, change.state) for at, change in replay.changes if change.action != "withheld"
     ]
     events = sorted(revocations + decisions, key=lambda event: event[0])
-    return [(at, event, state.blocked_until, state.level) for at, event, state in events]
+    return [(at, event, state.blocked_until, state.level, state.chain_id) for at, event, state in events]
 
 
 def assert_replay_equals_sweeps(orders, policy, *, load_every=None, live=False):
@@ -122,6 +133,35 @@ def test_replay_equals_real_sweeps_without_incident_detection(
         clean_runs_per_decay=min(clean_run_count, base.clean_runs_per_decay),
     )
     assert_replay_equals_sweeps(make_random_orders(Random(seed)), policy, load_every=load_every, live=live)
+
+
+def make_chain_orders(random):
+    """Each filler's fade rate on each chain changes at random, and one chain has an incident."""
+    orders = []
+    for name in MARKET:
+        rates, time = dict.fromkeys([1, 42161, None], 0.03), NOW
+        while (time := time + random.choice([0, 20, 90, 400, 600])) < NOW + 10 * HOUR:
+            chain_id = random.choice([1, 1, 1, 42161, 42161, None])
+            is_incident = chain_id == 42161 and 6 * HOUR < time - NOW < 7 * HOUR
+            faded = is_incident or random.random() < rates[chain_id]
+            orders.append(make_order(name, deadline=time, faded=faded, chain_id=chain_id))
+            if random.random() < 0.05:
+                rates[chain_id] = random.choice([0, 0.03, 1])
+    return orders
+
+
+@pytest.mark.parametrize("live", [False, True], ids=["sweep only", "live"])
+@pytest.mark.parametrize("load_every", [None, HOUR], ids=["at once", "hourly"])
+@pytest.mark.parametrize("name", ["standard", "strict"])
+@pytest.mark.parametrize("seed", range(2))
+def test_replay_equals_real_sweeps_with_chain_blocks(seed, name, load_every, live):
+    policy = replace(BUILT_IN[name], chain_blocks=True, chain_block_seconds=HOUR, window_seconds=6 * HOUR)
+
+    events = assert_replay_equals_sweeps(
+        make_chain_orders(Random(seed)), policy, load_every=load_every, live=live
+    )
+
+    assert any(event[1] == "block" and event[-1] for log in events.values() for event in log)
 
 
 def test_replay_scores_evicted_fade_after_window_reentry():

@@ -54,6 +54,10 @@ def test_existing_file_is_replaced_only_with_force(tmp_path, capsys, name):
         (["--days=365", "--copies=10"], "the limit is 5,000,000"),
         (["--days=a week"], "--days"),
         (["--incident-late-fills"], "require --incident"),
+        (["--chain-failure-chain=1"], "require --chain-failure"),
+        (["--chain-failure=2d", "--days=1"], "at most --days (1)"),
+        (["--chain-failure=1h", "--chain-failure-chain=8453"], "must be one of (1, 42161)"),
+        (["--chain-failure=1h", "--chain-failure-filler=acme"], "is not a simulated filler"),
         (["--incident=6"], "give a unit"),
         (["--incident=0m"], "above zero"),
         (["--incident=2d", "--days=1"], "at most --days (1)"),
@@ -102,3 +106,16 @@ def test_simulate_injects_incident(tmp_path, capsys, arguments, fields):
     )
     incident = json.loads(capsys.readouterr().out)["incident"]
     assert incident == {"start": scenario.start, "end": scenario.end, "chain_id": scenario.chain_id}
+
+
+def test_simulate_breaks_one_filler_on_one_chain(tmp_path, capsys):
+    arguments = ["--days=1", "--chain-failure=6h", "--chain-failure-filler=legit-b", "--json"]
+    assert main(["simulate", str(tmp_path), *arguments]) == 0
+
+    start, address = synthetic.START + 18 * HOUR, synthetic.list_addresses(synthetic.BASE[1])[0]
+    failure = json.loads(capsys.readouterr().out)["chain_failure"]
+    assert failure == {"filler": "legit-b", "chain_id": 42161, "start": start}
+    pairs = zip(read_orders(tmp_path / "orders.csv"), synthetic.generate_orders(1, days=1), strict=True)
+    for order, control in pairs:
+        is_affected = (order.address, order.chain_id) == (address, 42161) and order.posted_at >= start
+        assert not order.is_filled if is_affected else order == control

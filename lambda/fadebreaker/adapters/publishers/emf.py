@@ -88,6 +88,7 @@ def iterate_run_points(report: RunReport, settings: RuntimeSettings) -> Iterator
     fillers = report.fillers
     yield from iterate_block_points([filler.action for filler in fillers])
     yield Metric.ACTIVE_BLOCKS, sum(filler.penalty_until > 0 for filler in fillers)
+    yield Metric.ACTIVE_CHAIN_BLOCKS, sum(len(filler.chain_blocks) for filler in fillers)
     yield Metric.WITHHELD_BLOCKS, sum(filler.action is Action.WITHHELD for filler in fillers)
     yield Metric.FILLERS_EVALUATED, sum(filler.fade_rate is not None for filler in fillers)
     yield Metric.SATURATED_ADDRESSES, sum(filler.saturated_addresses for filler in fillers)
@@ -106,7 +107,7 @@ def _iterate_shadow_points(shadow: ShadowReport, max_filler_count: int) -> Itera
         shadow_only_count = sum(item.shadow_blocked_until > 0 for item in shadow.disagreements)
         yield Metric.SHADOW_ONLY_BLOCKS, shadow_only_count
         yield Metric.ENFORCED_ONLY_BLOCKS, len(shadow.disagreements) - shadow_only_count
-    for item in shadow.disagreements[:max_filler_count]:
+    for item in [item for item in shadow.disagreements if item.chain_id is None][:max_filler_count]:
         yield Metric.SHADOW_DISAGREES, 1 if item.shadow_blocked_until else -1, item.filler
 
 

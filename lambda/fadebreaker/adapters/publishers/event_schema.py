@@ -81,6 +81,7 @@ class PublishedEvent(Struct, frozen=True, kw_only=True):
     reason: Annotated[str, Meta(description="Untrusted text: escape it before you display it.")]
     filler: Annotated[str, Meta(description="The filler's id without credentials.")] | None
     name: Annotated[str, Meta(description="The filler's name: untrusted text, and not unique.")] | None
+    chain_id: Annotated[int, Meta(description="The event and its states concern only this chain.")] | None
     before: PublishedState | None
     after: PublishedState | None
     decision: PublishedDecision | None
@@ -108,6 +109,7 @@ def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> 
         reason=_redact_text(event.reason, event.filler),
         filler=event.filler and format_display_name(event.filler),
         name=event.name or None,
+        chain_id=event.chain_id,
         before=_convert_state(event.before) if event.before else None,
         after=_convert_state(event.after) if event.after else None,
         decision=_convert_decision(event),

@@ -10,7 +10,7 @@ from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, EventType
-from fadebreaker.services.audit_text import describe_schedule
+from fadebreaker.services.audit_text import describe_schedule, format_scope
 
 MAX_LISTED_EVENTS = 25
 MAX_LINE_LENGTH = 600  # Slack's limit of 3,000 characters still holds if each one is escaped as "&amp;"
@@ -24,6 +24,7 @@ _WORDING: frozendict[str, tuple[str, str]] = frozendict(
         EventType.EXTEND: ("extension", "had its block extended"),
         EventType.WITHHELD: ("withheld block", "was not blocked, because of the fleet cap"),
         EventType.NEAR_THRESHOLD: ("warning", "is close to a block"),
+        EventType.CHAIN_FAILURE: ("chain failure", "is failing"),
         EventType.REVOKE: ("revocation", "had a block revoked"),
         EventType.REINSTATE: ("reinstatement", "had a revoked block reinstated"),
         EventType.INCIDENT: ("incident", "An incident was detected"),
@@ -80,6 +81,7 @@ def build_notification(
 def _format_line(event: PublishedEvent) -> str:
     predicate = _WORDING.get(event.event, _UNKNOWN_WORDING)[1]
     filler = format_filler_label(truncate_text(event.filler or "", _MAX_NAME_LENGTH), event.name)
+    filler = format_scope(filler, event.chain_id)
     if predicate[0].isupper():  # a whole sentence
         statement = f"{predicate} for {filler}" if filler else predicate
     else:
@@ -100,7 +102,7 @@ def _format_details(event: PublishedEvent) -> str:
             return f"id {excuse.id}, {format_count(len(excuse.order_ids), 'order')}"
         chains = "all chains" if excuse.chain_id is None else f"chain {excuse.chain_id}"
         return f"id {excuse.id}, {chains}, {format_timestamp(excuse.start)} to {format_timestamp(excuse.end)}"
-    if not (state := event.after) or event.event == EventType.RETIRE:
+    if not (state := event.after) or event.event in (EventType.RETIRE, EventType.CHAIN_FAILURE):
         return ""
     if event.event == EventType.MAINTENANCE:
         return f"until {format_timestamp(state.maintenance_until)}"

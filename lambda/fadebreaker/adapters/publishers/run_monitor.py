@@ -30,7 +30,9 @@ class RunMonitor:
             emit_metrics(iterate_block_points(self._stored_actions), self._settings)
 
     def publish_events(self, events: Sequence[AuditEvent]) -> None:
-        self._stored_actions += [Action(event.event) for event in events if event.event in ESCALATIONS]
+        self._stored_actions += [
+            Action(event.event) for event in events if event.event in ESCALATIONS and event.chain_id is None
+        ]
 
     def publish_report(self, report: RunReport) -> None:
         """A preview emits no metric: its heartbeat would hide a stopped schedule."""

@@ -1,10 +1,11 @@
-"""Format 1 of a filler's item: five numbers that the quoting service reads, and one JSON attribute."""
+"""Format 1 of a filler's item: the attributes that the quoting service reads, and one JSON attribute."""
 
 from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
 from fadebreaker.domain.decisions.revocation import RevocableBlocks
@@ -15,7 +16,11 @@ from fadebreaker.services.records import ExcuseUndo, FillerRecord
 _TIME_ATTRIBUTES = ("lastExaminedTimestamp", "blockUntilTimestamp", "fadeWindowStart")
 _NUMBER_ATTRIBUTES = (*_TIME_ATTRIBUTES, "consecutiveBlocks", "consecutiveCleanRuns")
 EXTENSION_ATTRIBUTE = "fadebreaker"
-ATTRIBUTES = (*_NUMBER_ATTRIBUTES, EXTENSION_ATTRIBUTE)
+CHAIN_BLOCKS_ATTRIBUTE = "chainBlocks"  # from a chain id to the end of its block; absent if there is none
+REQUIRED_ATTRIBUTES = (*_NUMBER_ATTRIBUTES, EXTENSION_ATTRIBUTE)
+ATTRIBUTES = (*REQUIRED_ATTRIBUTES, CHAIN_BLOCKS_ATTRIBUTE)
+
+type ChainBlocks = dict[str, int]
 
 
 class _Extension(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=EXTERNAL_NAMES):
@@ -47,6 +52,8 @@ class _Extension(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
     revocable_blocks: RevocableBlocks = msgspec.field(default=(), name="recent_blocks")
     former_ids: tuple[str, ...] = ()
     undo: ExcuseUndo | None = None
+    chains: tuple[FillerState, ...] = ()  # without `blocked_until`, which is in `chainBlocks`
+    failing_chains: tuple[int, ...] = ()
 
 
 _DECODER = msgspec.json.Decoder(_Extension)
@@ -65,6 +72,16 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
             unreadable.append(EXTENSION_ATTRIBUTE)
     # The attribute that the quoting service reads takes precedence, in case it was edited by hand.
     enforced_until, maintenance_until = times["blockUntilTimestamp"], extension.maintenance_until
+    chain_ends: dict[int, int] = {}
+    if CHAIN_BLOCKS_ATTRIBUTE in values:
+        try:
+            chain_ends = msgspec.convert(values[CHAIN_BLOCKS_ATTRIBUTE], dict[int, int], str_keys=True)
+        except msgspec.ValidationError:
+            unreadable.append(CHAIN_BLOCKS_ATTRIBUTE)
+    chains = {chain.chain_id: chain for chain in extension.chains if chain.chain_id is not None}
+    for chain_id, end in chain_ends.items():
+        chain = chains.get(chain_id, FillerState(chain_id=chain_id))
+        chains[chain_id] = replace(chain, blocked_until=_convert_to_seconds(end))
     return FillerRecord(
         state=FillerState(
             last_evaluated_at=times["lastExaminedTimestamp"],
@@ -86,6 +103,7 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
             manual_block=extension.manual_block,
             maintenance_until=maintenance_until if maintenance_until <= enforced_until else 0,
             maintenance_span=extension.maintenance_span,
+            chains=tuple(chains[chain_id] for chain_id in sorted(chains)),
         ),
         details=extension.details,
         name=extension.name,
@@ -98,13 +116,14 @@ def decode_filler_record(values: Mapping[str, object], version_token: object) ->
         revocable_blocks=extension.revocable_blocks,
         former_ids=extension.former_ids,
         undo=extension.undo,
+        failing_chains=extension.failing_chains,
         converted=tuple(name for name, time in times.items() if time != numbers.get(name, 0)),
         unreadable=tuple(unreadable),
         version_token=version_token,
     )
 
 
-def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
+def encode_filler_record(record: FillerRecord) -> dict[str, int | str | ChainBlocks]:
     state = record.state
     extension = _Extension(
         format=1,
@@ -132,7 +151,10 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         revocable_blocks=record.revocable_blocks,
         former_ids=record.former_ids,
         undo=record.undo,
+        chains=tuple(replace(chain, blocked_until=0) for chain in state.chains),
+        failing_chains=record.failing_chains,
     )
+    chain_blocks = {str(chain.chain_id): chain.blocked_until for chain in state.chains if chain.blocked_until}
     return {
         "lastExaminedTimestamp": state.last_evaluated_at,
         "blockUntilTimestamp": state.enforced_until,
@@ -140,6 +162,7 @@ def encode_filler_record(record: FillerRecord) -> dict[str, int | str]:
         "consecutiveBlocks": state.level,
         "consecutiveCleanRuns": state.clean_runs,
         EXTENSION_ATTRIBUTE: msgspec.json.encode(extension).decode(),
+        **({CHAIN_BLOCKS_ATTRIBUTE: chain_blocks} if chain_blocks else {}),
     }
 
 

@@ -14,6 +14,7 @@ from fadebreaker.adapters.aws.dynamodb_batch import Item, delete_items, get_item
 from fadebreaker.adapters.stores.codec import (
     ATTRIBUTES,
     EXTENSION_ATTRIBUTE,
+    ChainBlocks,
     decode_filler_record,
     encode_filler_record,
 )
@@ -231,25 +232,29 @@ class DynamoStore(DocumentStore):
             yield {"ConditionCheck": {"TableName": self._tables["operations"], "Key": first_key} | condition}
 
     def _build_record_update(self, update: RecordUpdate) -> Item:
-        """Conditional on all six attributes, so that a manual edit conflicts. Others are not modified."""
+        """Conditional on all of `ATTRIBUTES`, so that a manual edit conflicts. Others are not modified."""
         version = update.expected_record.version_token
         stored_attributes = msgpack.decode(version.attributes) if isinstance(version, RowVersion) else {}
         updates, conditions, values = [], [], {}
-        for index, (name, value) in enumerate(encode_filler_record(update.record).items()):
+        new_values = encode_filler_record(update.record)
+        for index, name in enumerate(ATTRIBUTES):
             if name in stored_attributes:
                 conditions.append(f"{name} = :r{index}")
                 values[f":r{index}"] = stored_attributes[name]
             else:
                 conditions.append(f"attribute_not_exists({name})")
-            if (new_value := _encode_value(value)) != stored_attributes.get(
+            if name not in new_values:
+                continue
+            if (new_value := _encode_value(new_values[name])) != stored_attributes.get(
                 name
             ) or name == EXTENSION_ATTRIBUTE:
                 updates.append(f"{name} = :n{index}")
                 values[f":n{index}"] = new_value
+        removals = "".join(f" REMOVE {name}" for name in stored_attributes.keys() - new_values.keys())
         return {
             "TableName": self._state_table,
             "Key": {"hash": {"S": update.filler}},
-            "UpdateExpression": "SET " + ", ".join(updates),
+            "UpdateExpression": "SET " + ", ".join(updates) + removals,
             "ConditionExpression": " AND ".join(conditions),
             "ExpressionAttributeValues": values,
         }
@@ -306,7 +311,9 @@ class DynamoStore(DocumentStore):
         return (_get_body(item) or "" for item in items)
 
 
-def _encode_value(value: int | Body) -> Item:
+def _encode_value(value: int | Body | ChainBlocks) -> Item:
+    if isinstance(value, dict):
+        return {"M": {key: _encode_value(item) for key, item in value.items()}}
     if isinstance(value, int):
         return {"N": str(value)}
     return {"S": value} if isinstance(value, str) else {"B": value}
@@ -343,12 +350,15 @@ def _compute_row_digest(item: Item) -> str:
     return blake2b(msgpack.encode(values), digest_size=8).hexdigest()
 
 
+def _decode_value(value: Item) -> object:
+    if "M" in value:
+        return {key: _decode_value(item) for key, item in value["M"].items()}
+    return int(Decimal(value["N"])) if "N" in value else value.get("S")
+
+
 def _decode_record(item: Item, digest: str, evaluations: StoredEvaluations) -> FillerRecord:
     attributes = {name: item[name] for name in ATTRIBUTES if name in item}
-    values = {
-        name: int(Decimal(value["N"])) if "N" in value else value.get("S")
-        for name, value in attributes.items()
-    }
+    values = {name: _decode_value(value) for name, value in attributes.items()}
     row = decode_filler_record(values, None)
     record = replace(row, version_token=RowVersion(msgpack.encode(attributes), digest, row, evaluations))
     evaluation = evaluations.by_row_digest.get(digest)

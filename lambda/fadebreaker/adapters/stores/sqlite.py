@@ -2,12 +2,20 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from fadebreaker.adapters.stores.codec import ATTRIBUTES, decode_filler_record, encode_filler_record
+import msgspec
+
+from fadebreaker.adapters.stores.codec import (
+    ATTRIBUTES,
+    CHAIN_BLOCKS_ATTRIBUTE,
+    REQUIRED_ATTRIBUTES,
+    decode_filler_record,
+    encode_filler_record,
+)
 from fadebreaker.adapters.stores.documents import (
     Body,
     Document,
@@ -37,7 +45,7 @@ _INVALID_FILE_ERROR_NAMES = (
     "SQLITE_READONLY",
     "SQLITE_ERROR",
 )
-_COLUMNS = ", ".join(ATTRIBUTES)
+_COLUMNS = ", ".join(REQUIRED_ATTRIBUTES)  # the first chain block adds the column `chainBlocks`, as JSON
 # In the stored format, column `lane` is the key prefix and column `shelf` is the partition key.
 _SCHEMA = f"""
     CREATE TABLE fillers (hash TEXT PRIMARY KEY, {_COLUMNS});
@@ -176,12 +184,23 @@ class SqliteStore(DocumentStore):
         return convert_to_bytes(rows[0][0]) if rows else None
 
     def list_records(self) -> dict[str, FillerRecord]:
-        rows = self._file.select_rows(f"SELECT hash, {_COLUMNS} FROM {self._fillers_table}")
-        return {values[0]: _decode_record(values[1:]) for values in rows}
+        return self._select_records()
 
     def get_record(self, filler: str) -> FillerRecord:
-        rows = self._file.select_rows(f"SELECT {_COLUMNS} FROM {self._fillers_table} WHERE hash = ?", filler)
-        return _decode_record(rows[0]) if rows else FillerRecord()
+        return self._select_records("WHERE hash = ?", filler).get(filler, FillerRecord())
+
+    def _list_columns(self) -> tuple[str, ...]:
+        query = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+        has_chain_blocks = self._file.select_rows(query, self._fillers_table, CHAIN_BLOCKS_ATTRIBUTE)
+        return ATTRIBUTES if has_chain_blocks else REQUIRED_ATTRIBUTES
+
+    def _select_records(self, condition: str = "", *parameters: str) -> dict[str, FillerRecord]:
+        columns = self._list_columns()
+        query = f"SELECT hash, {', '.join(columns)} FROM {self._fillers_table} {condition}"
+        return {
+            filler: _decode_record(dict(zip(columns, values, strict=True)))
+            for filler, *values in self._file.select_rows(query, *parameters)
+        }
 
     def requires_row_write(self, update: RecordUpdate) -> bool:
         return True
@@ -225,15 +244,15 @@ class SqliteStore(DocumentStore):
             _insert_documents(database, "operations", list(map(build_item_document, transaction.items)))
 
     def _write_record(self, database: sqlite3.Connection, update: RecordUpdate) -> None:
-        # SQLite's integers end at 2**63, and a corrupt time that must be preserved may be larger.
-        values = [
-            float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
-            for value in encode_filler_record(update.record).values()
-        ]
-        placeholders = ", ".join("?" * len(values))
+        attributes, names = encode_filler_record(update.record), self._list_columns()
+        if CHAIN_BLOCKS_ATTRIBUTE in attributes and CHAIN_BLOCKS_ATTRIBUTE not in names:
+            database.execute(f"ALTER TABLE {self._fillers_table} ADD COLUMN {CHAIN_BLOCKS_ATTRIBUTE}")
+            names = ATTRIBUTES
+        values = [_encode_value(attributes.get(name)) for name in names]
+        columns, placeholders = ", ".join(names), ", ".join("?" * len(values))
         database.execute(
-            f"INSERT INTO {self._fillers_table} (hash, {_COLUMNS}) VALUES (?, {placeholders}) "
-            f"ON CONFLICT (hash) DO UPDATE SET ({_COLUMNS}) = ({placeholders})",
+            f"INSERT INTO {self._fillers_table} (hash, {columns}) VALUES (?, {placeholders}) "
+            f"ON CONFLICT (hash) DO UPDATE SET ({columns}) = ({placeholders})",
             (update.filler, *values, *values),
         )
 
@@ -270,10 +289,20 @@ def _insert_documents(database: sqlite3.Connection, table: TableRole, documents:
     database.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?)", rows)
 
 
-def _decode_record(column_values: tuple[object, ...]) -> FillerRecord:
+def _encode_value(value: object) -> object:
+    if isinstance(value, dict):
+        return msgspec.json.encode(value).decode()
+    # SQLite's integers end at 2**63, and a corrupt time that must be preserved may be larger.
+    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+
+
+def _decode_record(columns: Mapping[str, object]) -> FillerRecord:
+    stored = {name: value for name, value in columns.items() if value is not None}
     values = {
         name: int(value) if isinstance(value, float) and isfinite(value) else value
-        for name, value in zip(ATTRIBUTES, column_values, strict=True)
-        if value is not None
+        for name, value in stored.items()
     }
-    return decode_filler_record(values, column_values)
+    if isinstance(text := values.get(CHAIN_BLOCKS_ATTRIBUTE), str):
+        with suppress(msgspec.DecodeError, RecursionError):  # the codec lists the text as unreadable
+            values[CHAIN_BLOCKS_ATTRIBUTE] = msgspec.json.decode(text)
+    return decode_filler_record(values, tuple(stored.items()))

@@ -1,10 +1,11 @@
 """The spans in which a filler was blocked automatically. Each is a start and an exclusive end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fadebreaker.domain.decisions.state import FillerState
 
 type BlockSpans = tuple[tuple[int, int], ...]
+type ChainSpans = Mapping[str, Mapping[int | None, BlockSpans]]  # by filler, then by chain id
 
 
 def is_blocked_at(spans: Sequence[tuple[int, int]], time: int) -> bool:

@@ -7,9 +7,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.fleet import decide_fleet
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import select_window
 from fadebreaker.domain.decisions.scoring import Scores
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Decision
@@ -28,6 +31,9 @@ def compute_headroom(
     The fades are on the filler's most recently used address, and on the next one when they fill its window.
     A correct `estimate` shortens the search, and no `estimate` changes the result.
     """
+    if policy.chain_blocks or state.chains:  # the count is for a block of the whole filler
+        window = select_window(window, state, policy)
+        state, policy = replace(state, chains=()), replace(policy, chain_blocks=False)
     start = max(now, state.blocked_until, state.window_start)
     addresses = window.list_addresses() or [""]
     is_blocked_by = partial(_is_blocked_by, window, state, start, policy, addresses)

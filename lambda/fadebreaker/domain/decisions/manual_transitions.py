@@ -16,8 +16,16 @@ def apply_manual_block(state: FillerState, now: int, duration_seconds: int) -> F
 
 
 def apply_unblock(state: FillerState, now: int, level: int | None = None) -> FillerState:
-    """End any block and reset the scoring window. A `level` also restarts the recovery counter."""
-    state = replace(advance_evaluation_time(reset_scoring_window(state, now), now), blocked_until=0)
+    """End any block and reset the scoring window. A `level` also restarts the recovery counter.
+
+    The same applies to every chain of `state`, except that `level` never raises a chain's level.
+    """
+    chains = tuple(
+        apply_unblock(chain, now, None if level is None else min(level, chain.level))
+        for chain in state.chains
+    )
+    state = advance_evaluation_time(reset_scoring_window(state, now), now)
+    state = replace(state, blocked_until=0, chains=chains)
     if state.manual_block and state.manual_block[1] > now:
         state = replace(state, manual_block=(min(state.manual_block[0], now), now))
     return state if level is None else replace(state, level=level, clean_runs=0)

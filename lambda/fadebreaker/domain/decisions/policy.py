@@ -45,6 +45,12 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     live_fade_run: Count = 3
     incident_detection: bool = True
 
+    # Chain blocks
+    chain_blocks: bool = False
+    chain_score: Step = 8
+    chain_block_seconds: StrictBlockSeconds = 4 * HOUR
+    chain_max_block_seconds: StrictBlockSeconds = 16 * HOUR
+
     # Recovery
     lag_seconds: Seconds = 2 * HOUR
     clean_runs_per_decay: Count = 6
@@ -92,6 +98,9 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def compute_level_duration(self, level: int) -> int:
         return self.base_block_seconds << level
+
+    def compute_chain_duration(self, level: int) -> int:
+        return min(self.chain_block_seconds << level, self.chain_max_block_seconds)
 
     @property
     def interval_seconds(self) -> int:
@@ -164,6 +173,11 @@ def validate_policy(policy: Policy) -> None:
             f"the longest block, base_block_seconds ({policy.base_block_seconds}) x 2^max_level "
             f"({policy.max_level}), is {format_duration(policy.longest_block_seconds)}; "
             f"the limit is {format_duration(MAX_BLOCK_SECONDS)}",
+        ),
+        (
+            "chain_max_block_seconds",
+            policy.chain_max_block_seconds >= policy.chain_block_seconds,
+            f"must be at least chain_block_seconds ({policy.chain_block_seconds})",
         ),
         (
             "window_seconds",

@@ -9,8 +9,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.domain.decisions.block_spans import truncate_spans
 from fadebreaker.domain.decisions.policy import STANDARD, Policy
 from fadebreaker.domain.decisions.probation import recompute_probation_score
+from fadebreaker.domain.decisions.scopes import get_scope_state, is_attributed_to_chain, put_scope_state
 from fadebreaker.domain.decisions.scoring import OverdueOrders
 from fadebreaker.domain.decisions.state import FillerState, ProbationCheckpoint
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Decision, decide_transition
@@ -131,6 +133,29 @@ def revise_blocks(
 
     After a revocation, the fades with a deadline up to `evaluated_through` cause no block by themselves.
     """
+    remaining: list[RevocableBlock] = []
+    revoked: list[RevocableBlock] = []
+    for chain_id in dict.fromkeys([*(block.before.chain_id for block in blocks), None]):
+        scope_blocks = tuple(block for block in blocks if block.before.chain_id == chain_id)
+        scope = get_scope_state(state, chain_id)
+        revision = _revise_scope(scope, scope_blocks, classify, evaluated_through, now, policy)
+        if revision.state != scope:
+            spans = truncate_spans(scope.past_blocks, max(now, revision.state.blocked_until))
+            state = put_scope_state(state, replace(revision.state, past_blocks=spans))
+        remaining += revision.remaining
+        revoked += revision.revoked
+    remaining.sort(key=lambda block: (block.at, block.before.chain_id is None, block.before.chain_id))
+    return Revision(state, tuple(remaining), tuple(revoked))
+
+
+def _revise_scope(
+    state: FillerState,
+    blocks: RevocableBlocks,
+    classify: OrderClassifier,
+    evaluated_through: int,
+    now: int,
+    policy: Policy,
+) -> Revision:
     states = [*(block.before for block in blocks), state]
     remaining, revoked = [], []
     undo = _Undo()
@@ -210,5 +235,8 @@ def _recompute_probation(
     ]
     if not checkpoints:
         return state
-    probation = recompute_probation_score(probation, min(checkpoints), orders.scored, policy)
+    scored = orders.scored
+    if state.chains and policy.chain_blocks:
+        scored = [order for order in scored if not is_attributed_to_chain(order, state)]
+    probation = recompute_probation_score(probation, min(checkpoints), scored, policy)
     return replace(state, probation=probation)

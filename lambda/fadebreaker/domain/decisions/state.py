@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.common.external_names import EXTERNAL_NAMES
-from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.common.timestamps import MAX_TIMESTAMP, YEAR
 from fadebreaker.domain.decisions.policy import Policy
 
 # The `blocked_until` of a retired filler. It is below 10**12, so it is not read as milliseconds.
@@ -53,9 +53,18 @@ class FillerState(Struct, frozen=True, kw_only=True, gc=False, rename=EXTERNAL_N
     # Planned maintenance is separate from `blocked_until`. The quoting service reads the later of the two.
     maintenance_until: int = 0
     maintenance_span: tuple[int, int] | None = None  # the latest one, also after it has ended
+    chains: tuple[FillerState, ...] = ()  # those with a recent block or a level, by chain id
+    # These three are set only in the state of a chain. See `scopes`.
+    chain_id: int | None = None
+    attributed_through: int = 0  # the time of its last block or withheld block
+    past_blocks: tuple[tuple[int, int], ...] = ()
 
     def is_blocked(self, now: int) -> bool:
         return self.blocked_until > now
+
+    def is_superseded(self, now: int) -> bool:
+        """Whether a later run has evaluated it. A time more than a year ahead is a corrupt value."""
+        return now < self.last_evaluated_at <= now + YEAR
 
     @property
     def enforced_until(self) -> int:
@@ -115,6 +124,10 @@ def normalize_state(state: FillerState, now: int, policy: Policy, fleet_reset_at
         and max(state.blocked_until, state.window_start) <= fleet_reset_at
     ):
         state = reset_scoring_window(state, fleet_reset_at)
+    if state.chains:
+        reset_at = max(fleet_reset_at, state.window_start if state.is_window_reset else 0)
+        chains = tuple(normalize_state(chain, now, policy, reset_at) for chain in state.chains)
+        state = replace(state, chains=chains)
     return state
 
 

@@ -1,7 +1,10 @@
 """Combines the states of two ids of one filler. Each function takes normalized states."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
+from fadebreaker.domain.decisions.scopes import get_scope_state, list_blocked_chains
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.maintenance import start_maintenance
 
@@ -10,6 +13,7 @@ def merge_states(state: FillerState, other: FillerState, now: int) -> FillerStat
     """Return `state` with the later block end, the higher level and the higher probation score of the two.
 
     The window start and the probation watermark never move back, so no fade is scored twice.
+    Each chain takes the state with the later block end.
     """
     if other.maintenance_until > now:
         state = start_maintenance(state, now, other.maintenance_until)
@@ -21,8 +25,15 @@ def merge_states(state: FillerState, other: FillerState, now: int) -> FillerStat
         probation = replace(probation, through=through, checkpoints=())
     manual_blocks = [span for span in (state.manual_block, other.manual_block) if span]
     escalated = max(state, other, key=lambda candidate: (candidate.level, -candidate.clean_runs))
+    chains = {chain.chain_id: chain for chain in (*other.chains, *state.chains)}
+    chains |= {
+        chain.chain_id: chain
+        for chain in other.chains
+        if get_block_end(chain) > get_block_end(chains[chain.chain_id])
+    }
     return replace(
         state,
+        chains=tuple(sorted(chains.values(), key=attrgetter("chain_id"))),
         blocked_until=blocked_until,
         level=escalated.level,
         clean_runs=escalated.clean_runs,
@@ -47,6 +58,11 @@ def should_inherit(state: FillerState, source: FillerState, now: int) -> bool:
     if source.is_retired:  # retiring an unused id must not retire the id that has replaced it
         return is_new and not state.is_retired
     if is_new and source.maintenance_until > max(now, state.maintenance_until):
+        return True
+    if not state.exempt_until and any(
+        should_inherit(get_scope_state(state, chain.chain_id), chain, now)
+        for chain in list_blocked_chains(source, now)
+    ):
         return True
     is_manual = source.has_manual_end
     started_at = source.manual_block[0] if is_manual and source.manual_block else source.block_started_at

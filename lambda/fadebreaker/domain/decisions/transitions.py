@@ -4,6 +4,8 @@ blocked, and the in-flight rate exceeds the threshold      extend
 blocked                                                    keep
 a rate exceeds the threshold, or enough consecutive fades  block
 otherwise                                                  none, or decay after enough clean runs
+
+A chain has the same transitions, except that only `detect_chain_failure` blocks it, and nothing extends.
 """
 
 from enum import StrEnum, auto
@@ -11,9 +13,15 @@ from enum import StrEnum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fadebreaker.common.timestamps import YEAR
+from fadebreaker.domain.decisions.block_spans import add_span, apply_window_reset
+from fadebreaker.domain.decisions.chain_failure import (
+    ChainFailure,
+    detect_chain_failure,
+    list_candidate_chains,
+)
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.probation import compute_block_duration, get_probation_state
+from fadebreaker.domain.decisions.scopes import get_scope_state, select_window
 from fadebreaker.domain.decisions.scoring import (
     OverdueOrders,
     Scores,
@@ -40,6 +48,7 @@ class Reason(StrEnum):
     FADE_RATE = auto()
     IN_FLIGHT_RATE = "during_block_rate"  # the stored name
     FADE_RUN = auto()
+    CHAIN_FAILURE = auto()
     STILL_BLOCKED = auto()
     WITHIN_THRESHOLD = auto()
     CLEAN_RUN = auto()
@@ -55,6 +64,7 @@ class Decision(Struct, frozen=True, gc=False):
     scores: Scores
     before: FillerState
     state: FillerState
+    chain_failure: ChainFailure | None = None
 
 
 def decide_transition(
@@ -65,10 +75,14 @@ def decide_transition(
     policy: Policy,
     overdue: OverdueOrders | None = None,
 ) -> Decision:
+    """`window` is the whole filler's, also if `before` is the state of a chain."""
+    if before.chain_id is not None:
+        return _decide_chain(window, before, now, loaded_through, policy, overdue)
+    if before.chains:
+        window = select_window(window, before, policy)
     scores, state = compute_scores(window, before, now, loaded_through, policy, overdue)
     is_blocked = state.blocked_until > now
-    # A time more than a year ahead is a corrupt value, and not a later run.
-    if now < before.last_evaluated_at <= now + YEAR:
+    if now < before.last_evaluated_at and before.is_superseded(now):
         return Decision(Action.KEEP if is_blocked else Action.NONE, Reason.SUPERSEDED, scores, before, before)
     # An in-flight order that is still pending counts as a clean fill.
     is_fading_in_flight = scores.in_flight_fade_count > 0 and policy.exceeds_threshold(
@@ -119,6 +133,32 @@ def decide_transition(
     return Decision(action, reason, scores, before, state)
 
 
+def _decide_chain(
+    window: SlidingWindow,
+    before: FillerState,
+    now: int,
+    loaded_through: int,
+    policy: Policy,
+    overdue: OverdueOrders | None,
+) -> Decision:
+    chain_window, chain_policy = select_window(window, before, policy), replace(policy, probation=False)
+    scores, state = compute_scores(chain_window, before, now, loaded_through, chain_policy, overdue)
+    if state.is_blocked(now):  # unchanged, so that the filler's row is not written
+        return Decision(Action.KEEP, Reason.STILL_BLOCKED, scores, before, before)
+    failure = detect_chain_failure(window, before, now, policy, overdue) if policy.chain_blocks else None
+    if failure is None or are_clean_fills_missing(chain_window, loaded_through):
+        action, reason, state = _update_recovery(state, scores, policy)
+        return Decision(action, reason, scores, before, state)
+    end = now + policy.compute_chain_duration(state.level)
+    state = replace(
+        _escalate_block(state, end, policy),
+        block_started_at=now,
+        attributed_through=now,
+        past_blocks=add_span(apply_window_reset(before.past_blocks, before), now, end),
+    )
+    return Decision(Action.BLOCK, Reason.CHAIN_FAILURE, scores, before, state, failure)
+
+
 def _escalate_block(state: FillerState, end: int, policy: Policy) -> FillerState:
     level = min(state.level + 1, policy.max_level)
     return replace(
@@ -159,6 +199,8 @@ def withhold_block(decision: Decision) -> Decision:
         blocked_until=0,
         recovery_updated_at=state.recovery_updated_at,
         probation=state.probation,
+        # Otherwise these fades would block the whole filler, which the chain would then lose as well.
+        attributed_through=state.attributed_through,
     )
     return replace(decision, action=Action.WITHHELD, state=unblocked)
 
@@ -172,9 +214,26 @@ def decide_live(
     overdue: OverdueOrders | None = None,
 ) -> Decision | None:
     """Return the block that a fade message starts, if any. Everything else waits for the sweep."""
+    if policy.chain_blocks and before.exempt_until <= now and not before.is_blocked(now):
+        for chain_id in sorted(list_candidate_chains(window, now)):
+            chain = get_scope_state(before, chain_id)
+            if decision := _decide_live_scope(window, chain, now, loaded_through, policy, overdue):
+                return decision
+    return _decide_live_scope(window, before, now, loaded_through, policy, overdue)
+
+
+def _decide_live_scope(
+    window: SlidingWindow,
+    before: FillerState,
+    now: int,
+    loaded_through: int,
+    policy: Policy,
+    overdue: OverdueOrders | None,
+) -> Decision | None:
+    scope_window = select_window(window, before, policy)
     # Evaluating after every single fade would block honest fillers at the peak of their rate.
-    if window.count_consecutive_fades() < policy.live_fade_run or are_clean_fills_missing(
-        window, loaded_through
+    if scope_window.count_consecutive_fades() < policy.live_fade_run or are_clean_fills_missing(
+        scope_window, loaded_through
     ):
         return None
     decision = decide_transition(window, before, now, now, policy, overdue)
@@ -187,15 +246,22 @@ def decide_live(
         recovery_watermark=before.recovery_watermark,
         recovery_updated_at=before.recovery_updated_at or 1,
         evaluation_watermark=before.evaluation_watermark,
-        probation=get_probation_state(before) if policy.probation else before.probation,
+        probation=get_probation_state(before)
+        if policy.probation and before.chain_id is None
+        else before.probation,
     )
     return replace(decision, state=state)
 
 
 def list_counted_fades(window: SlidingWindow, decision: Decision, reason: Reason) -> list[ClassifiedOrder]:
-    """Return the fades that `decision` counted in the score behind `reason`, oldest first."""
+    """Return the fades that `decision` counted in the score behind `reason`, oldest first.
+
+    `window` is the result of `select_window` for the decision's scope.
+    """
     before, scores = decision.before, decision.scores
     fades = sorted([counted for counted in window if counted.faded], key=lambda fade: fade.deadline)
+    if decision.chain_failure:
+        return fades[-decision.chain_failure.fade_count :]
     if reason is Reason.IN_FLIGHT_RATE:
         start = before.in_flight_start
         return [fade for fade in fades if fade.deadline > start][: scores.in_flight_fade_count]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.controls import FleetControls, Incident
-from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.decisions.block_spans import BlockSpans, ChainSpans
 from fadebreaker.domain.incidents.bursts import Burst, Scope, find_bursts
 from fadebreaker.domain.orders.window import ClassifiedOrder
 lazy from fadebreaker.domain.incidents.verification import ScopeVerifier
@@ -31,11 +31,12 @@ def detect_incidents(
     *,
     previous_bursts: Sequence[Burst] = (),
     block_spans: Mapping[str, BlockSpans] = frozendict(),
+    chain_spans: ChainSpans = frozendict(),
 ) -> Detection:
     """`orders` are the attributed orders of the window, without the fades that an operator has excused."""
     bursts = find_bursts(orders)
     if scopes := find_candidate_scopes(bursts, previous_bursts, controls):
-        detector = _Detector(orders, bursts, block_spans, now)
+        detector = _Detector(orders, bursts, block_spans, chain_spans, now)
         controls = _replace_incidents(controls, detector.update_incidents(scopes, controls), now)
     return Detection(controls, bursts)
 
@@ -75,10 +76,12 @@ class _Detector:
         orders: Iterable[ClassifiedOrder],
         bursts: Sequence[Burst],
         block_spans: Mapping[str, BlockSpans],
+        chain_spans: ChainSpans,
         now: int,
     ) -> None:
         self._orders = sorted(sorted(orders, key=attrgetter("posted_at")))  # the second sort is then linear
         self._bursts, self._block_spans, self._now = bursts, block_spans, now
+        self._chain_spans = chain_spans
 
     def update_incidents(self, scopes: Iterable[Scope], controls: FleetControls) -> tuple[Incident, ...]:
         incidents = {incident.id: incident for incident in controls.incidents}
@@ -116,7 +119,10 @@ class _Detector:
         self, scope: Scope, known: Sequence[Incident], new_ids: Iterator[int]
     ) -> dict[int, Incident]:
         """Return the scope's incidents by id, new and known, without those that are retracted."""
-        verifier = ScopeVerifier(scope, self._orders, self._bursts, known, self._block_spans)
+        block_spans = dict(self._block_spans)
+        for filler, spans in self._chain_spans.items():
+            block_spans[filler] = (*block_spans.get(filler, ()), *spans.get(scope, ()))
+        verifier = ScopeVerifier(scope, self._orders, self._bursts, known, block_spans)
         incidents = {
             incident.id: replace(incident, open=False) for incident in known if incident.chain_id == scope
         }

@@ -9,7 +9,7 @@ from fadebreaker.presentation.phrases import (
     format_list,
     set_message,
 )
-from fadebreaker.services.audit_text import describe_incident
+from fadebreaker.services.audit_text import describe_incident, format_scope
 from fadebreaker.services.commands.excuse import (
     ExcuseAddedResponse,
     ExcuseListResponse,
@@ -55,7 +55,7 @@ def _describe_excuse_added(response: ExcuseAddedResponse) -> Iterator[str]:
     verb = "Would revoke" if response.is_preview else "Revoked"
     for change in response.revoked:
         effects = describe_state_change(change.before, change.after, response.now)
-        label = format_filler_label(change.filler, change.name)
+        label = format_scope(format_filler_label(change.filler, change.name), change.chain_id)
         yield f"{verb} a block of {label}: {effects or 'its scoring window is restored'}."
     if not response.revoked:
         yield f"{verb} no block."

@@ -18,7 +18,7 @@ from fadebreaker.domain.decisions.state import RETIRED_UNTIL
 from fadebreaker.domain.decisions.transitions import Reason
 from fadebreaker.domain.events import DecisionDetails, EventType, RevocationCause
 from fadebreaker.presentation.phrases import DRY_RUN_STACK_NOTICE, format_actor, render_faded_orders
-from fadebreaker.services.audit_text import describe_incident, format_rate_arithmetic
+from fadebreaker.services.audit_text import describe_incident, format_rate_arithmetic, format_scope
 from fadebreaker.services.commands.explain import BlockEvent, Explanation, ExplanationList
 from fadebreaker.services.commands.summaries import FadedOrder
 lazy from fadebreaker.presentation.messages.order_explanation import render_order_explanations
@@ -81,7 +81,7 @@ def _list_sections(explanation: Explanation) -> Iterator[Sequence[str]]:
         yield [
             f"Shadow policy {escape_control_characters(explanation.policy.name)}: nothing here is enforced."
         ]
-    yield [_describe_state(explanation)]
+    yield [_describe_state(explanation), *_describe_chain_blocks(explanation)]
     is_penalized = explanation.penalty_until > now
     if is_penalized and all(event.after.penalty_until != explanation.penalty_until for event in block):
         yield ["This block's end was set outside the breaker, so there is no record of why."]
@@ -128,8 +128,17 @@ def _describe_state(explanation: Explanation) -> str:
         state = (
             f"is exempt from blocks until {format_relative_time(explanation.exempt_until, explanation.now)}"
         )
-    label = format_filler_label(explanation.filler, explanation.name)
+    elif explanation.chain_blocks and explanation.chain_id is None:
+        state = "is blocked only on some chains"
+    label = format_scope(format_filler_label(explanation.filler, explanation.name), explanation.chain_id)
     return f"{label} {state}. Level {explanation.level} of {explanation.policy.max_level}."
+
+
+def _describe_chain_blocks(explanation: Explanation) -> Iterator[str]:
+    for block in explanation.chain_blocks:
+        if block.chain_id != explanation.chain_id:
+            until = format_relative_time(block.blocked_until, explanation.now)
+            yield f"Blocked on chain {block.chain_id} until {until}; --chain {block.chain_id} explains why."
 
 
 def _describe_headroom(explanation: Explanation) -> Iterator[str]:
@@ -165,13 +174,15 @@ def _describe_event(event: BlockEvent, now: int) -> Iterator[str]:
     yield f"{_EVENT_LABELS.get(event.event, 'Changed')} by {actor} at {time}{suffix}: {event.reason}"
     if not (details and policy):
         return
-    yield from _describe_scores(details, policy)
+    if not details.chain_failure:
+        yield from _describe_scores(details, policy)
     yield f"  Block duration: {_describe_duration(details, event.before.level, policy)}; {levels}."
     yield from _list_faded_orders("The faded orders", event.faded_orders)
     fade_count = {
         Reason.FADE_RATE: details.scores.fade_count,
         Reason.IN_FLIGHT_RATE: details.scores.in_flight_fade_count,
     }.get(details.reason, details.scores.consecutive_fade_count)
+    fade_count = details.chain_failure.fade_count if details.chain_failure else fade_count
     if fade_count > len(event.faded_orders):
         yield f"    and {fade_count - len(event.faded_orders)} older"
 
@@ -181,8 +192,11 @@ def _describe_duration(details: DecisionDetails, level: int, policy: Policy) -> 
         format_duration(details.block_duration_seconds),
         policy.compute_level_duration(level),
     )
+    base_seconds = policy.base_block_seconds
+    if details.chain_failure:
+        base_seconds, level_seconds = policy.chain_block_seconds, policy.chain_block_seconds << level
     if details.block_duration_seconds == level_seconds:
-        return f"{format_duration(policy.base_block_seconds)} x 2^{level} = {duration}"
+        return f"{format_duration(base_seconds)} x 2^{level} = {duration}"
     if details.block_duration_seconds < level_seconds:
         return f"{duration}, the maximum"
     if details.scores.is_on_probation:
@@ -230,7 +244,9 @@ def _describe_recovery(explanation: Explanation) -> Iterator[str]:
     elif explanation.blocked:
         resets_window = explanation.window_start >= explanation.blocked_until
         yield f"Quotes resume when the block ends{', with an empty scoring window' if resets_window else ''}."
-        if explanation.window_start > explanation.now:
+        if explanation.window_start > explanation.now and explanation.chain_id is not None:
+            yield "If the first order on this chain after that fades, the next block starts."
+        elif explanation.window_start > explanation.now:
             yield "Orders that were already won must still be filled: fading them extends the block."
     if (score := explanation.probation_score) is not None:
         yield f"The probation score is {score:.3g}; probation starts at {policy.probation_score:g}."

@@ -11,6 +11,7 @@ from fadebreaker.presentation.phrases import (
     format_list,
     set_message,
 )
+from fadebreaker.services.audit_text import format_scope
 from fadebreaker.services.commands.filler_change import FillerChange, FillerChangeList
 lazy from fadebreaker.services.commands.unblock import UnblockAllResponse
 
@@ -26,25 +27,30 @@ def render_changes(response: FillerChange | FillerChangeList | UnblockAllRespons
 
 
 def _describe_filler_change(change: FillerChange) -> str:
-    name, now, before = format_filler_label(change.filler, change.name), change.now, change.before
+    name = format_scope(format_filler_label(change.filler, change.name), change.chain_id)
+    now, before = change.now, change.before
+    was_blocked = before.blocked_until > now or bool(change.unblocked_chains)
     is_, stays = ("would be", "would stay") if change.is_preview else ("is", "stays")
     match change.event:
         case EventType.BLOCK:
             until = format_relative_time(change.penalty_until, now)
             if change.penalty_until == before.penalty_until:
                 return f"{name} was already blocked until {until}; a block is never shortened."
-            return f"{name} {is_} blocked until {until}. Its level {stays} at {change.level}."
+            note = (
+                " This has no effect unless the quoting service reads chainBlocks." if change.chain_id else ""
+            )
+            return f"{name} {is_} blocked until {until}. Its level {stays} at {change.level}.{note}"
         case EventType.EXEMPT:
             is_permanent = change.exempt_until == MAX_TIMESTAMP
             until = "`exempt --clear`" if is_permanent else format_relative_time(change.exempt_until, now)
-            return f"{name} {is_} {'unblocked and ' * (before.blocked_until > now)}exempt until {until}."
+            return f"{name} {is_} {'unblocked and ' * was_blocked}exempt until {until}."
         case EventType.RETIRE:
             return f"{name} {is_} retired, and {stays} blocked until `retire --clear`."
         case EventType.RETIRE_CLEAR:
             return f"{name} {is_} no longer retired. Its scoring window {is_} reset, and its level {stays}."
         case EventType.EXEMPT_CLEAR:
             return f"{name} {is_} no longer exempt, and its scoring window {is_} reset."
-    state = f"{is_} unblocked, and" if before.blocked_until > now else "was not blocked, but"
+    state = f"{is_} unblocked, and" if was_blocked else "was not blocked, but"
     text = f"{name} {state} its scoring window {is_} reset."
     if change.level != before.level:
         return f"{text} Its level {is_} changed from {before.level} to {change.level}."

@@ -9,6 +9,7 @@ from fadebreaker.presentation.terminal.layout import (
     format_table,
     join_paragraphs,
 )
+from fadebreaker.services.audit_text import format_scope
 from fadebreaker.services.commands.compare import Comparison, ComparisonEntry
 
 MAX_TABLE_ROW_COUNT = 50
@@ -38,7 +39,7 @@ def _iterate_paragraphs(comparison: Comparison) -> Iterator[str]:
 def _format_entries(header: Sequence[str], entries: Sequence[ComparisonEntry]) -> str:
     rows = [
         (
-            format_filler_label(entry.filler, entry.name),
+            format_scope(format_filler_label(entry.filler, entry.name), entry.chain_id),
             format_timestamp(entry.start),
             *(
                 format_duration(seconds) if seconds else "-"

@@ -22,7 +22,7 @@ from fadebreaker.presentation.phrases import (
     format_list,
 )
 from fadebreaker.presentation.terminal.layout import format_table, join_paragraphs
-from fadebreaker.services.audit_text import describe_incident, describe_single_chain
+from fadebreaker.services.audit_text import describe_incident, describe_single_chain, format_scope
 from fadebreaker.services.sweep.report import Disagreement, FillerReport, RunReport, ShadowReport
 lazy from fadebreaker.services.commands.status import StatusResponse
 
@@ -75,6 +75,16 @@ def _format_warnings(warnings: Sequence[str]) -> str:
 
 
 def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
+    chain_rows = [
+        (
+            _format_label(filler),
+            str(block.chain_id),
+            format_relative_time(block.blocked_until, now),
+            str(block.level),
+        )
+        for filler in fillers
+        for block in filler.chain_blocks
+    ]
     if blocked := [filler for filler in fillers if filler.penalty_until]:
         rows: list[Sequence[str]] = [
             (
@@ -87,13 +97,16 @@ def _format_fleet(fillers: Sequence[FillerReport], now: int) -> Iterator[str]:
         ]
         yield format_table([f"BLOCKED ({len(rows)})", "UNTIL", "LEVEL", "REASON"], rows, color="red")
     else:
-        yield "No filler is blocked."
+        yield f"No filler is blocked{' on every chain' if chain_rows else ''}."
     if in_maintenance := [filler for filler in fillers if filler.maintenance_until]:
         rows = [
             (_format_label(filler), format_relative_time(filler.maintenance_until, now))
             for filler in in_maintenance
         ]
         yield format_table([f"IN MAINTENANCE ({len(rows)})", "UNTIL"], rows, color="yellow")
+    if chain_rows:
+        header = [f"BLOCKED ON A CHAIN ({len(chain_rows)})", "CHAIN", "UNTIL", "LEVEL"]
+        yield format_table(header, chain_rows, color="red")
     if unblocked := [filler for filler in fillers if not filler.blocked_until]:
         rows = [
             (
@@ -162,7 +175,7 @@ def _format_shadow(shadow: ShadowReport | None, now: int, *, is_dry_run_stack: b
 
     rows = [
         (
-            _format_label(entry),
+            format_scope(_format_label(entry), entry.chain_id),
             format_block(entry.enforced_blocked_until),
             format_block(entry.shadow_blocked_until),
         )

@@ -14,6 +14,12 @@ class SimulatedIncident(Struct, frozen=True, kw_only=True):
     chain_id: int | None
 
 
+class SimulatedChainFailure(Struct, frozen=True, kw_only=True):
+    filler: str
+    chain_id: int | None
+    start: int  # it lasts until the end of the history
+
+
 class SimulationSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     orders_file: str
     fillers_file: str
@@ -22,6 +28,7 @@ class SimulationSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     order_count: int = field(name="orders")
     filler_count: int = field(name="fillers")
     incident: SimulatedIncident | None = None
+    chain_failure: SimulatedChainFailure | None = None
 
 
 def format_simulation(summary: SimulationSummary, output_directory: str) -> str:
@@ -29,6 +36,9 @@ def format_simulation(summary: SimulationSummary, output_directory: str) -> str:
     if incident := summary.incident:
         start, end = format_timestamp(incident.start), format_timestamp(incident.end)
         lines.append(f"The incident lasts from {start} to {end}.")
+    if failure := summary.chain_failure:
+        start = format_timestamp(failure.start)
+        lines.append(f"{failure.filler} fades every order on chain {failure.chain_id} from {start}.")
     orders_path, fillers_path = map(_format_path_argument, (summary.orders_file, summary.fillers_file))
     lines += [
         f"Wrote {summary.order_count:,} synthetic orders from {summary.filler_count:,} fillers "

@@ -10,7 +10,13 @@ from fadebreaker.domain.decisions.manual_transitions import (
 )
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EventType
-from fadebreaker.services.commands.arguments import FillerNames, TimeValue, list_values, read_duration
+from fadebreaker.services.commands.arguments import (
+    ChainId,
+    FillerNames,
+    TimeValue,
+    list_values,
+    read_duration,
+)
 from fadebreaker.services.commands.base import PreviewableRequest
 from fadebreaker.services.commands.filler_change import (
     FillerChange,
@@ -37,6 +43,7 @@ class BlockRequest(PreviewableRequest, frozen=True, kw_only=True):
     interval: TimeValue | None = field(name="every", default=None)
     is_list: bool = field(name="list", default=False)
     cancel: Annotated[int, Meta(ge=0)] | None = None
+    chain: ChainId | None = None
     new: bool = False
 
     @property
@@ -53,6 +60,10 @@ def _validate_options(request: BlockRequest) -> None:
         )
     if request.is_list and has_times:
         raise InvalidInputError("block: --list takes no --for, --from or --every")
+    if request.chain is not None and (request.is_list or (request.start, request.cancel) != (None, None)):
+        raise InvalidInputError(
+            "block: maintenance covers every chain; omit --chain with --from, --list or --cancel"
+        )
     if request.interval is not None and request.start is None:
         raise InvalidInputError("block: --every needs --from")
 
@@ -76,12 +87,12 @@ def block_fillers(
         return add_schedules(request, view, names, schedule)
 
     def block_filler(filler: str, state: FillerState, now: int) -> FillerState:
-        if state.exempt_until:
+        if view.get_state(filler, now).exempt_until:
             raise InvalidInputError(
                 f"{names[filler]} is exempt, so it cannot be blocked; run `exempt --clear` first"
             )
         return apply_manual_block(state, now, duration_seconds)
 
     return build_change_response(
-        request.filler, change_fillers(view, names, request, EventType.BLOCK, block_filler)
+        request.filler, change_fillers(view, names, request, EventType.BLOCK, block_filler, request.chain)
     )

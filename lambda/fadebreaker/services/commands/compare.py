@@ -1,6 +1,7 @@
 """`compare`. The enforced decider is the enforced policy or, on a dry-run stack, the cron."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -9,8 +10,9 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.transitions import ESCALATIONS
-from fadebreaker.domain.events import EVENT_RETENTION_SECONDS
+from fadebreaker.domain.events import EVENT_RETENTION_SECONDS, AuditEvent, EventType
 from fadebreaker.services.commands.arguments import TimeValue, read_start_time
 from fadebreaker.services.commands.base import Request, Response
 from fadebreaker.services.commands.fleet_view import FleetView
@@ -23,6 +25,7 @@ from fadebreaker.services.comparison.pairing import (
     pair_blocks,
 )
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.policy_changes import list_changed_settings
 from fadebreaker.services.records import LastRun
 
 
@@ -33,6 +36,7 @@ class CompareRequest(Request, frozen=True, kw_only=True):
 class ComparisonEntry(Struct, frozen=True, kw_only=True):
     filler: str
     name: str | None
+    chain_id: int | None  # None: the whole filler
     start: int
     end: int
     cause: str | None = None
@@ -78,7 +82,10 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     enforced_policy = CRON_POLICY if cron else last_run.policy
     shadow_policy = last_run.shadow_policy or last_run.policy
     # No automatic block ends more than twice the longest duration after the event that last set its end.
-    lookback_seconds = 2 * max(enforced_policy.longest_block_seconds, shadow_policy.longest_block_seconds)
+    lookback_seconds = max(
+        max(2 * policy.longest_block_seconds, policy.chain_max_block_seconds)
+        for policy in (enforced_policy, shadow_policy)
+    )
     started_at = last_run.first_run_at if cron else last_run.shadow_started_at
     read_from = max(since - lookback_seconds, started_at)
     reads = [
@@ -91,8 +98,13 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     diagnoses += [
         Diagnosis(event.at, event.filler, Cause.RUN_TIMING, "the cron's next run has not been recorded yet")
         for event in shadow_events
-        if cron and event.filler and event.event in ESCALATIONS and event.at > last_run.at - tolerance_seconds
+        if cron
+        and event.filler
+        and not event.chain_id
+        and event.event in ESCALATIONS
+        and event.at > last_run.at - tolerance_seconds
     ]
+    diagnoses += _diagnose_chain_blocks([*enforced_events, *shadow_events], enforced_policy, shadow_policy)
     pairs = [
         pair
         for pair in pair_blocks(enforced_events, shadow_events, diagnoses, tolerance_seconds)
@@ -100,7 +112,7 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     ]
     view, names = FleetView(context), format_display_names(pair.filler for pair in pairs)
     entries: defaultdict[str, list[ComparisonEntry]] = defaultdict(list)
-    for pair in sorted(pairs, key=lambda pair: (-pair.start, pair.filler)):
+    for pair in sorted(pairs, key=lambda pair: (-pair.start, pair.filler, pair.chain_id or 0)):
         entries[_classify_pair(pair)].append(
             _build_entry(pair, names[pair.filler], view.get_name(pair.filler))
         )
@@ -120,6 +132,18 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
     )
 
 
+def _diagnose_chain_blocks(events: Sequence[AuditEvent], enforced: Policy, shadow: Policy) -> list[Diagnosis]:
+    """Under equal settings, chain blocks differ because earlier blocks prevented different orders."""
+    names = [name for name in list_changed_settings(enforced, shadow) if name.startswith("chain_")]
+    cause = Cause.POLICY_SETTING if names else Cause.EARLIER_DIFFERENCE
+    detail = "chain_blocks" if "chain_blocks" in names else ", ".join(names)
+    return [
+        Diagnosis(event.at, event.filler, cause, detail, event.chain_id)
+        for event in events
+        if event.filler and event.chain_id and event.details and event.event == EventType.BLOCK
+    ]
+
+
 def _classify_pair(pair: BlockPair) -> str:
     if pair.diagnosis is None:
         return "agreed"
@@ -133,6 +157,7 @@ def _build_entry(pair: BlockPair, display_id: str, name: str | None) -> Comparis
     return ComparisonEntry(
         filler=display_id,
         name=name,
+        chain_id=pair.chain_id,
         start=pair.start,
         end=pair.end,
         detail=diagnosis.detail if diagnosis else "",

@@ -64,6 +64,7 @@ class ExcuseRequest(PreviewableRequest, frozen=True, kw_only=True, rename=EXTERN
 class RevocationChange(Struct, frozen=True, kw_only=True):
     filler: str
     name: str | None
+    chain_id: int | None  # if set, the states are those of this chain
     before: StateSummary
     after: StateSummary
 
@@ -169,11 +170,12 @@ def _apply_change(
 def _list_changes(effects: ExcuseEffects, event_type: EventType) -> list[RevocationChange]:
     """Return the net change of each filler that has an event of `event_type`."""
     names = format_display_names(effects.records)
-    states_after = {event.filler: event.after for event in effects.events}
+    states_after = {(event.filler, event.chain_id): event.after for event in effects.events}
     return [
         RevocationChange(
             filler=names[event.filler],
             name=effects.records[event.filler].name or None,
+            chain_id=event.chain_id,
             before=StateSummary.from_state(event.before),
             after=StateSummary.from_state(after),
         )
@@ -181,7 +183,7 @@ def _list_changes(effects: ExcuseEffects, event_type: EventType) -> list[Revocat
         if event.event == event_type
         and event.filler
         and event.before
-        and (after := states_after[event.filler])
+        and (after := states_after[event.filler, event.chain_id])
     ]
 
 

@@ -10,6 +10,7 @@ from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import Excuse, FleetControls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.revocation import repeat_decision
+from fadebreaker.domain.decisions.scopes import select_window
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action, decide_transition
 from fadebreaker.domain.events import AuditEvent, DecisionDetails
 from fadebreaker.domain.orders.classification import Coverage
@@ -24,8 +25,6 @@ from fadebreaker.services.ports import MAX_COMMIT_WRITES
 from fadebreaker.services.records import ExcuseUndo, FillerRecord, LastRun, RecordUpdate, Transaction
 from fadebreaker.services.revocation import RevisionInput, join_updates, restore_record, revise_record
 from fadebreaker.services.sweep.plan import build_details
-
-_MAX_UPDATE_WRITES = 5  # the record, and two events in two logs
 
 
 class ExcuseEffects(Struct, kw_only=True):
@@ -58,14 +57,16 @@ def apply_excuse_change(
             excuse_ids &= {stored.id for stored in current.excuses}
             is_restored = update.record != record
             if fades and not is_restored and excuse.id not in excuse_ids:  # withdrawn, so its fades may block
-                state = replace(record.state, tolerated_through=0)
+                chains = tuple(replace(chain, tolerated_through=0) for chain in record.state.chains)
+                state = replace(record.state, tolerated_through=0, chains=chains)
                 update = replace(update, record=replace(record, state=state))
             if excuse_ids if is_restored else fades:
                 revision = _revise_record(update, revision_input, excuse_ids, current, now, policy, by=by)
                 update = join_updates(update, revision)
             if update.record != record:
                 updates.append(update)
-        for batch in batched(updates, MAX_COMMIT_WRITES // _MAX_UPDATE_WRITES, strict=False):
+        write_count = max((update.write_count for update in updates), default=1)
+        for batch in batched(updates, max(1, MAX_COMMIT_WRITES // write_count), strict=False):
             transaction = Transaction(controls_version=current.version, updates=batch)
             if write:
                 context.store.commit(transaction)
@@ -139,12 +140,14 @@ def _recompute_details(
     if (start := at - policy.window_seconds) < orders.readable_from or not orders.count_orders(start, at):
         return details
     window = SlidingWindow(policy, [order for order in orders.scored if start <= order.deadline < at])
-    block = next((block for block in record.revocable_blocks if block.at == at), None)
+    scope_window = select_window(window, state, policy)
+    blocks = (block for block in record.revocable_blocks if block.before.chain_id is None)
+    block = next((block for block in blocks if block.at == at), None)
     if block and (decision := repeat_decision(block, block.before, orders)):
-        recomputed = build_details(decision, window, details, at, policy)
+        recomputed = build_details(decision, scope_window, details, at, policy)
         return replace(recomputed, block_duration_seconds=details.block_duration_seconds)
     loaded_through = min(at, revision_input.coverage.loaded_through)
     decision = decide_transition(window, replace(state, last_evaluated_at=at), at, loaded_through, policy)
     if decision.action in ESCALATIONS:  # only a sweep makes the block
         decision = replace(decision, action=Action.KEEP if state.is_blocked(at) else Action.NONE, state=state)
-    return build_details(decision, window, details, at, policy)
+    return build_details(decision, scope_window, details, at, policy)

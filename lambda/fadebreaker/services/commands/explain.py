@@ -15,6 +15,7 @@ from fadebreaker.domain.decisions.probation import (
     count_fills_to_end_probation,
     is_on_probation,
 )
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from fadebreaker.domain.decisions.state import normalize_state
 from fadebreaker.domain.events import (
     LIVE_ACTOR,
@@ -27,6 +28,7 @@ from fadebreaker.domain.events import (
 )
 from fadebreaker.services.audit_text import describe_decision
 from fadebreaker.services.commands.arguments import (
+    ChainId,
     FillerNames,
     OrderIds,
     TimeValue,
@@ -42,7 +44,12 @@ from fadebreaker.services.commands.reconstruction import is_revoked, reconstruct
 from fadebreaker.services.commands.summaries import FadedOrder, FillerResponse, StateSummary
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.ports import StateStore
-from fadebreaker.services.sweep.report import ChainReport, build_chain_reports
+from fadebreaker.services.sweep.report import (
+    ChainBlockReport,
+    ChainReport,
+    build_chain_block_reports,
+    build_chain_reports,
+)
 lazy from fadebreaker.services.commands.explain_orders import OrderExplanationList, explain_orders
 lazy from fadebreaker.services.preview import preview_decisions
 
@@ -54,6 +61,7 @@ class ExplainRequest(Request, frozen=True, kw_only=True):
     order: OrderIds | None = None
     at: TimeValue | None = None
     shadow: bool = False
+    chain: ChainId | None = None
 
 
 class BlockEvent(Struct, frozen=True, kw_only=True):
@@ -91,6 +99,7 @@ class Explanation(FillerResponse, frozen=True, kw_only=True):
     last_decision: DecisionDetails | None
     last_decision_reason: str | None
     chains: list[ChainReport]
+    chain_blocks: list[ChainBlockReport]
     block: list[BlockEvent]
     faded_orders: list[FadedOrder]
     incidents: list[Incident]
@@ -143,7 +152,7 @@ def _explain_filler(
     record = store.get_record(filler) if is_shadow else view.get_record(filler)
     may_be_historical = request.at is not None or not context.settings.uses_wall_clock
     events = _list_events(store, filler_ids, limit=None if may_be_historical else _RECENT_EVENT_COUNT)
-    revocations = [event for event in events if event.revoked_blocks]
+    revocations = [event for event in events if event.revoked_blocks and event.chain_id == request.chain]
 
     last_change_time = max(last_run.at if last_run else 0, events[0].at if events else 0)
     if is_historical := may_be_historical and last_change_time > time:
@@ -160,11 +169,16 @@ def _explain_filler(
         for decision in preview_decisions(context, view.fleet_record, view.records, time):
             if decision.filler == filler and decision.details:
                 details, decided_state = decision.details, decision.state
-    block = _build_block_events(_select_latest_block(events), revocations)
+    chain_blocks, exempt_until = build_chain_block_reports(state, time), state.exempt_until
+    next_block_seconds = compute_block_duration(state.probation, state.level, policy)
+    if request.chain is not None:
+        state, details = replace(get_scope_state(state, request.chain), exempt_until=exempt_until), None
+        next_block_seconds = policy.compute_chain_duration(state.level)
+    block = _build_block_events(_select_latest_block(_select_scope(events, request.chain)), revocations)
     # For an earlier time, only the log has the counts.
     block_chains = next((event.chains for event in reversed(block) if event.chains and not event.revoked), [])
     window = WindowSummary()
-    if not (is_historical or is_shadow):
+    if not (is_historical or is_shadow or request.chain):
         window = summarize_window(context, view.fleet_record, filler, state, time, policy)
     is_stored = details is record.details
     return Explanation.from_state(
@@ -172,12 +186,14 @@ def _explain_filler(
         now=time,
         filler=display_id,
         name=view.get_name(filler),
+        chain_id=request.chain,
+        chain_blocks=chain_blocks,
         **asdict(window),
         blocked=state.enforced_until > time,
         is_on_probation=is_on_probation(state.probation, policy),
         probation_score=state.probation.score if policy.probation and state.probation else None,
         clean_fills_to_end_probation=count_fills_to_end_probation(state.probation, policy),
-        next_block_seconds=compute_block_duration(state.probation, state.level, policy),
+        next_block_seconds=next_block_seconds,
         threshold=policy.threshold,
         policy=policy,
         historical=is_historical,
@@ -205,6 +221,19 @@ def _list_events(store: StateStore, filler_ids: Sequence[str], limit: int | None
     return sorted(
         (event for event in events if event.event != EventType.TRANSFER), key=attrgetter("at"), reverse=True
     )
+
+
+def _select_scope(events: Sequence[AuditEvent], chain_id: int | None) -> list[AuditEvent]:
+    """Return a scope's events. A chain's include those commands for the whole filler that ended its block."""
+    selected = []
+    for event in events:
+        if event.chain_id == chain_id and event.event != EventType.CHAIN_FAILURE:
+            selected.append(event)
+        elif event.chain_id is None and event.before and event.after:
+            before, after = (get_scope_state(state, chain_id) for state in (event.before, event.after))
+            if before.is_blocked(event.at) and not after.is_blocked(event.at) and not event.revoked_blocks:
+                selected.append(replace(event, before=before, after=after))
+    return selected
 
 
 def _select_latest_block(events: Sequence[AuditEvent]) -> list[AuditEvent]:

@@ -40,6 +40,7 @@ class CountingBlock(Struct, frozen=True, kw_only=True):
 
     at: int
     event: Literal["block", "extend"]
+    chain_id: int | None  # None: the whole filler
     blocked_until: int
     revoked: bool
 
@@ -145,14 +146,18 @@ def _list_blocks(reader: HistoryReader, filler: str) -> list[tuple[CountingBlock
     event_types = (EventType.BLOCK, EventType.EXTEND, EventType.REVOKE, EventType.REINSTATE)
     events = [*reader.context.store.list_events(name, event_types=event_types) for name in filler_ids]
     events = drop_cancelled_revocations(events)
-    revoked_times = {*event.revoked_blocks for event in events}
+    revoked_times = {
+        chain_id: {*event.revoked_blocks for event in events if event.chain_id == chain_id}
+        for chain_id in {event.chain_id for event in events}
+    }
     return [
         (
             CountingBlock(
                 at=event.at,
                 event="block" if event.event == EventType.BLOCK else "extend",
+                chain_id=event.chain_id,
                 blocked_until=event.after.blocked_until,
-                revoked=is_revoked(event, revoked_times),
+                revoked=is_revoked(event, revoked_times[event.chain_id]),
             ),
             event,
         )

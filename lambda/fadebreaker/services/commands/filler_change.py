@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fadebreaker.common.errors import InvalidInputError
+from fadebreaker.domain.decisions.scopes import get_scope_state, list_blocked_chains
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EventType
 from fadebreaker.services.commands.arguments import FillerNames, list_values
@@ -20,6 +21,7 @@ class FillerChange(FillerResponse, frozen=True, kw_only=True):
 
     event: str
     before: StateSummary
+    unblocked_chains: list[int | None]  # by a command for the whole filler
     is_preview: bool
 
 
@@ -38,10 +40,11 @@ def change_fillers(
     request: PreviewableRequest,
     event_type: EventType,
     transition: StateTransition,
+    chain_id: int | None = None,
 ) -> list[FillerChange]:
     def change_state(filler: str, state: FillerState, now: int) -> FillerState:
         if event_type not in (EventType.RETIRE, EventType.RETIRE_CLEAR):
-            reject_retired(names[filler], state)
+            reject_retired(names[filler], view.get_state(filler, now))
         return transition(filler, state, now)
 
     return [
@@ -50,11 +53,19 @@ def change_fillers(
             now=now,
             filler=names[filler],
             name=view.get_name(filler),
+            chain_id=chain_id,
             event=event_type,
+            unblocked_chains=[
+                chain.chain_id
+                for chain in list_blocked_chains(before, now)
+                if not get_scope_state(after, chain.chain_id).is_blocked(now)
+            ],
             before=StateSummary.from_state(before),
             is_preview=request.is_preview,
         )
-        for filler, before, after, now in update_fillers(view, names, request, event_type, change_state)
+        for filler, before, after, now in update_fillers(
+            view, names, request, event_type, change_state, chain_id
+        )
     ]
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fadebreaker.domain.decisions.headroom import can_be_blocked, compute_headroom
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import select_window
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Reason, decide_transition, list_counted_fades
 from fadebreaker.domain.orders.window import SlidingWindow
@@ -34,7 +35,8 @@ def summarize_window(
     ):
         return WindowSummary()
     window = fleet_windows.windows.get(filler, SlidingWindow(policy))
-    fades = list_counted_fades(window, decide_transition(window, state, now, now, policy), Reason.FADE_RATE)
+    decision = decide_transition(window, state, now, now, policy)
+    fades = list_counted_fades(select_window(window, state, policy), decision, Reason.FADE_RATE)
     return WindowSummary(
         fades_until_block=compute_headroom(window, state, now, policy)
         if can_be_blocked(state, now)

@@ -70,6 +70,7 @@ class LogEntry(Struct, frozen=True, kw_only=True):
     event: str
     filler: str | None
     name: str | None
+    chain_id: int | None  # if set, `before` and `after` are the states of this chain
     by: str
     reason: str
     change: str = ""
@@ -162,12 +163,14 @@ def _read_block_histories(
 def _build_entry(
     event: AuditEvent, display_id: str | None, name: str | None, history: Sequence[AuditEvent]
 ) -> LogEntry:
+    history = [stored for stored in history if stored.chain_id == event.chain_id]
     copies = (stored for stored in history if stored.at == event.at and stored.details == event.details)
     return LogEntry(
         at=event.at,
         event=event.event,
         filler=display_id,
         name=name,
+        chain_id=event.chain_id,
         by=event.by,
         reason=event.reason,
         before=_summarize_state(event.before, event.controls_before),

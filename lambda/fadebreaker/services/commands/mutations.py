@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.scopes import get_scope_state, put_scope_state
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.services.commands.base import Request
@@ -45,10 +46,12 @@ def update_fillers(
     request: Request,
     event_type: EventType,
     transition: StateTransition,
+    chain_id: int | None = None,
 ) -> list[tuple[str, FillerState, FillerState, int]]:
     """Store each filler's new state with an event, unless the request is a preview.
 
     `transition` runs for every filler before the first write, so if it raises, nothing is stored.
+    With `chain_id`, it receives that chain's state, as does the result.
     Returns each filler's id, its states before and after, and the time of the change.
     """
     context, views = view.context, _iterate_views(view)
@@ -61,10 +64,12 @@ def update_fillers(
         pending = []
         for filler in fillers:
             if filler not in changes:
-                record, before = view.get_record(filler), view.get_state(filler, now)
+                record, state = view.get_record(filler), view.get_state(filler, now)
+                before = get_scope_state(state, chain_id)
                 after = transition(filler, before, now)
                 event = replace(template, filler=filler, before=before, after=after)
-                new_record = replace(record, state=after, note=record.note if after == before else note)
+                new_note = note if after != before and chain_id is None else record.note
+                new_record = replace(record, state=put_scope_state(state, after), note=new_note)
                 pending.append((RecordUpdate(filler, record, new_record, (event,)), before, after))
         batch_size = MAX_COMMIT_WRITES // pending[0][0].write_count if pending else 1
         for batch in batched(pending, batch_size, strict=False):

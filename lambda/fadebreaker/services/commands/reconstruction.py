@@ -1,12 +1,14 @@
 """Reconstructs earlier state from the audit log."""
 
 from collections.abc import Container, Mapping
+from functools import reduce
 
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.redaction import format_display_name
+from fadebreaker.domain.decisions.scopes import get_scope_state, put_scope_state
 from fadebreaker.domain.decisions.state import INITIAL_STATE
 from fadebreaker.domain.events import AuditEvent, EventType
 from fadebreaker.services.ports import StateStore
@@ -31,7 +33,7 @@ def validate_run_time(store: StateStore, now: int) -> None:
 def _is_command_in_effect(store: StateStore, event: AuditEvent) -> bool:
     if event.filler is None:
         return store.get_fleet_record().controls.fleet_reset_at >= event.at
-    state = store.get_record(event.filler).state
+    state = get_scope_state(store.get_record(event.filler).state, event.chain_id)
     return (
         state.is_blocked(event.at) if event.event == EventType.BLOCK else state.block_started_at >= event.at
     )
@@ -57,11 +59,18 @@ def reconstruct_fleet(
 def reconstruct_record(record: FillerRecord, events: list[AuditEvent], time: int) -> FillerRecord:
     """Use the state after the last event up to `time`, or else before its first. Drop later scores."""
     state = record.state
+    chain_states = []  # since the last event of the whole filler, whose states include the chains
     for event in events:  # newest first
-        if event.at <= time:
+        if event.event == EventType.CHAIN_FAILURE:
+            continue
+        if event.at > time:
+            state = put_scope_state(state, event.before or INITIAL_STATE)
+        elif event.after and event.chain_id is not None:
+            chain_states.append(event.after)
+        else:
             state = event.after or state
             break
-        state = event.before or INITIAL_STATE
+    state = reduce(put_scope_state, reversed(chain_states), state)
     details = record.details if record.details and record.details.at <= time else None
     return FillerRecord(
         state=state,

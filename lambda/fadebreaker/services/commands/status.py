@@ -42,6 +42,7 @@ class RevocationSummary(Struct, frozen=True, kw_only=True):
     at: int
     filler: str
     name: str | None
+    chain_id: int | None
     cause: RevocationCause | None
     reason: str
 
@@ -121,8 +122,18 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
             if incident.detected_at <= until
         ],
         revocations=_summarize_revocations(drop_cancelled_revocations(get_revocations()), view),
-        warnings=list_invalid_records(records, now),
+        warnings=[*list_invalid_records(records, now), *_list_chain_failures(records, now, policy)],
         shadow=_compare_with_shadow(context, fleet_record, records, now),
+    )
+
+
+def _list_chain_failures(records: Mapping[str, FillerRecord], now: int, policy: Policy) -> list[str]:
+    names = format_display_names(records)
+    return sorted(
+        f"{names[filler]} is failing on chain {chain_id}; chain_blocks = true would block it only there"
+        for filler, record in records.items()
+        if record.state.last_evaluated_at >= now - policy.window_seconds
+        for chain_id in record.failing_chains
     )
 
 
@@ -133,6 +144,7 @@ def _summarize_revocations(events: list[AuditEvent], view: FleetView) -> list[Re
             at=event.at,
             filler=names[event.filler],
             name=view.get_name(event.filler),
+            chain_id=event.chain_id,
             cause=event.cause,
             reason=event.reason,
         )

@@ -32,6 +32,7 @@ class FillerResponse(StateSummary, frozen=True, kw_only=True):
     message: str = ""
     filler: str
     name: str | None
+    chain_id: int | None = field(name="chain_id")  # if set, the state is that of this chain
 
 
 class ExcuseSummary(Struct, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):

@@ -15,7 +15,7 @@ from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.events import EventType
 from fadebreaker.domain.maintenance import end_maintenance
-from fadebreaker.services.commands.arguments import FillerNames, list_values
+from fadebreaker.services.commands.arguments import ChainId, FillerNames, list_values
 from fadebreaker.services.commands.base import PreviewableRequest, Response
 from fadebreaker.services.commands.filler_change import (
     FillerChange,
@@ -34,6 +34,7 @@ from fadebreaker.services.context import AppContext
 
 class UnblockRequest(PreviewableRequest, frozen=True, kw_only=True):
     filler: FillerNames | None = None
+    chain: ChainId | None = None
     all: bool = False
     reset_level: bool = False
     level: Annotated[int, Meta(ge=0)] | None = None
@@ -55,6 +56,8 @@ def unblock_fillers(
     if request.reset_level and request.level is not None:
         raise InvalidInputError("unblock: give --level or --reset-level, not both")
     level = 0 if request.reset_level else request.level
+    if request.all and request.chain is not None:
+        raise InvalidInputError("unblock: --chain needs the names of fillers, and cannot be used with --all")
     if request.all:
         return _unblock_all(request, context, level)
     view = FleetView(context)
@@ -66,6 +69,7 @@ def unblock_fillers(
         request,
         EventType.UNBLOCK,
         lambda _, state, now: apply_unblock(end_maintenance(state, now), now, level),
+        request.chain,
     )
     return build_change_response(request.filler, changes)
 
@@ -95,14 +99,17 @@ def _unblock_all(request: UnblockRequest, context: AppContext, max_level: int | 
         filler: all_names[filler]
         for filler, record in sorted(view.records.items())
         if not record.state.is_retired
-        and (
-            max(record.state.blocked_until, record.state.window_start) > reset_at
-            or is_above_max_level(record.state)
+        and any(
+            max(scope.blocked_until, scope.window_start) > reset_at or is_above_max_level(scope)
+            for scope in (record.state, *record.state.chains)
         )
     }
 
     def unblock_filler(_: str, state: FillerState, now: int) -> FillerState:
-        return apply_unblock(state, now, max_level if is_above_max_level(state) else None)
+        chains = tuple(unblock_filler(_, chain, now) for chain in state.chains)
+        return replace(
+            apply_unblock(state, now, max_level if is_above_max_level(state) else None), chains=chains
+        )
 
     changes = change_fillers(view, names, request, EventType.UNBLOCK, unblock_filler)
     if request.changes_state:
@@ -111,7 +118,11 @@ def _unblock_all(request: UnblockRequest, context: AppContext, max_level: int | 
         update_records(view, other_fillers, lambda _, state, __: advance_evaluation_time(state, reset_at))
     return UnblockAllResponse(
         now=reset_at,
-        unblocked=[change.filler for change in changes if change.before.penalty_until > reset_at],
+        unblocked=[
+            change.filler
+            for change in changes
+            if change.before.penalty_until > reset_at or change.unblocked_chains
+        ],
         fillers=changes,
         still_blocked=sorted(
             all_names[filler]

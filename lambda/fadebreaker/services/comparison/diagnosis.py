@@ -13,6 +13,7 @@ from fadebreaker.common.formatting import format_duration
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.block_spans import BlockSpans, is_blocked_at
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import was_chain_blocked
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
 from fadebreaker.domain.orders.classification import OrderClassification, UnfilledOrders, classify_orders
@@ -57,7 +58,9 @@ class Scenario(Struct, frozen=True, kw_only=True):
         rows = [
             order
             for order, classification in zip(rows, classifications, strict=True)
-            if classification not in ignored and not is_blocked_at(self.prevented_spans, order.posted_at)
+            if classification not in ignored
+            and not is_blocked_at(self.prevented_spans, order.posted_at)
+            and not (self.policy.chain_blocks and was_chain_blocked(state, order.chain_id, order.posted_at))
         ]
         orders = replace(self.orders, rows=rows, coverage=coverage)
         fleet_input = FleetInput(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum, auto
+from functools import partial
 from operator import attrgetter
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec import Struct
 from fadebreaker.common.redaction import redact_fields
 from fadebreaker.domain.decisions.block_spans import BlockSpans, add_span, truncate_spans
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from fadebreaker.domain.events import LIVE_ACTOR, AuditEvent, EventType, RevocationCause
 
 CRON_ACTOR = "cron"
@@ -17,6 +19,9 @@ CRON_POLICY = Policy(name="cron")  # apart from incidents and the fleet cap, whi
 CRON_ROW_EDIT = "row-edit"  # the event for a change of `blockUntilTimestamp` that the cron does not make
 # The shadow follows these commands without logging them.
 _PENALTY_ENDING_COMMANDS = (EventType.UNBLOCK, EventType.UNBLOCK_ALL, EventType.EXEMPT, EventType.RETIRE)
+
+
+type _Scope = tuple[str, int | None]  # a filler and a chain id
 
 
 class Cause(StrEnum):
@@ -44,15 +49,17 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     filler: str
     cause: Cause
     detail: str = ""
+    chain_id: int | None = None
 
     def __post_init__(self) -> None:
         redact_fields(self, "detail")
 
 
 class BlockPair(Struct, frozen=True, kw_only=True):
-    """One filler's overlapping blocks. Either side may have none, or several."""
+    """One scope's overlapping blocks. Either side may have none, or several."""
 
     filler: str
+    chain_id: int | None
     start: int
     end: int
     enforced: BlockSpans
@@ -83,13 +90,14 @@ def pair_blocks(
     commands = [event for event in enforced_events if event.event in _PENALTY_ENDING_COMMANDS]
     enforced_spans = _build_spans(enforced_events)
     shadow_spans = _build_spans(sorted([*shadow_events, *commands], key=attrgetter("at")))
-    diagnoses_by_filler: defaultdict[str, list[Diagnosis]] = defaultdict(list)
+    diagnoses_by_scope: defaultdict[_Scope, list[Diagnosis]] = defaultdict(list)
     for diagnosis in (*_diagnose_events([*enforced_events, *shadow_events]), *diagnoses):
-        diagnoses_by_filler[diagnosis.filler].append(diagnosis)
-    for filler in enforced_spans.keys() | shadow_spans.keys():
-        for start, end in _merge_spans([*enforced_spans[filler], *shadow_spans[filler]]):
+        diagnoses_by_scope[diagnosis.filler, diagnosis.chain_id].append(diagnosis)
+    for scope in enforced_spans.keys() | shadow_spans.keys():
+        filler, chain_id = scope
+        for start, end in _merge_spans([*enforced_spans[scope], *shadow_spans[scope]]):
             enforced, shadow = (
-                tuple(span for span in spans[filler] if start <= span[0] < end)
+                tuple(span for span in spans[scope] if start <= span[0] < end)
                 for spans in (enforced_spans, shadow_spans)
             )
             is_agreed = are_spans_equivalent(enforced, shadow, tolerance_seconds) or (
@@ -100,28 +108,34 @@ def pair_blocks(
             )
             yield BlockPair(
                 filler=filler,
+                chain_id=chain_id,
                 start=start,
                 end=end,
                 enforced=enforced,
                 shadow=shadow,
                 diagnosis=None
                 if is_agreed
-                else _select_diagnosis(diagnoses_by_filler[filler], start, end)
+                else _select_diagnosis(diagnoses_by_scope[scope], start, end)
                 or Diagnosis(start, filler, Cause.UNKNOWN),
             )
 
 
-def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[str, BlockSpans]:
-    spans: defaultdict[str, BlockSpans] = defaultdict(tuple)
+def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[_Scope, BlockSpans]:
+    spans: defaultdict[_Scope, BlockSpans] = defaultdict(tuple)
     for event in events:
         if event.event == EventType.UNBLOCK_ALL:
-            spans |= {filler: truncate_spans(spans[filler], event.at) for filler in spans}
-        elif (filler := event.filler) and (state := event.after):
-            spans[filler] = (
-                add_span(spans[filler], event.at, state.blocked_until)
-                if state.penalty_until > event.at
-                else truncate_spans(spans[filler], event.at)
-            )
+            spans |= {scope: truncate_spans(spans[scope], event.at) for scope in spans}
+        elif (filler := event.filler) and event.after and event.event != EventType.CHAIN_FAILURE:
+            chain_ids = {event.chain_id}
+            if event.chain_id is None and event.event in (*_PENALTY_ENDING_COMMANDS, EventType.REINSTATE):
+                chain_ids |= {chain_id for owner, chain_id in spans if owner == filler}
+            for chain_id in chain_ids:
+                state = event.after if chain_id == event.chain_id else get_scope_state(event.after, chain_id)
+                spans[filler, chain_id] = (
+                    add_span(spans[filler, chain_id], event.at, state.blocked_until)
+                    if state.penalty_until > event.at
+                    else truncate_spans(spans[filler, chain_id], event.at)
+                )
     return spans
 
 
@@ -140,16 +154,17 @@ def _diagnose_events(events: Iterable[AuditEvent]) -> Iterator[Diagnosis]:
     for event in events:
         if not (filler := event.filler):
             continue
+        diagnose = partial(Diagnosis, event.at, filler, chain_id=event.chain_id)
         if event.event == EventType.REVOKE and event.cause is RevocationCause.INCIDENT:
-            yield Diagnosis(event.at, filler, Cause.INCIDENT, "the block was revoked")
+            yield diagnose(Cause.INCIDENT, "the block was revoked")
         elif event.event == EventType.REVOKE:
-            yield Diagnosis(event.at, filler, Cause.REVOCATION, event.cause or "")
+            yield diagnose(Cause.REVOCATION, event.cause or "")
         elif event.by == LIVE_ACTOR:
-            yield Diagnosis(event.at, filler, Cause.LIVE_HANDLER)
+            yield diagnose(Cause.LIVE_HANDLER)
         elif event.event == CRON_ROW_EDIT:
-            yield Diagnosis(event.at, filler, Cause.OPERATOR_COMMAND, "the cron's row was edited")
+            yield diagnose(Cause.OPERATOR_COMMAND, "the cron's row was edited")
         elif event.event == EventType.BLOCK and not event.details and event.by != CRON_ACTOR:
-            yield Diagnosis(event.at, filler, Cause.OPERATOR_COMMAND, f"block by {event.by}")
+            yield diagnose(Cause.OPERATOR_COMMAND, f"block by {event.by}")
 
 
 def _select_diagnosis(diagnoses: Iterable[Diagnosis], start: int, end: int) -> Diagnosis | None:

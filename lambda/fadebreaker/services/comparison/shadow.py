@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.decisions.block_spans import apply_window_reset, is_blocked_at
 from fadebreaker.domain.decisions.policy import Policy
+from fadebreaker.domain.decisions.scopes import get_scope_state, was_chain_blocked
 from fadebreaker.domain.decisions.state import FillerState, reset_scoring_window
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
 from fadebreaker.domain.events import LIVE_ACTOR
-from fadebreaker.domain.orders.order import resolve_filler
+from fadebreaker.domain.orders.order import Order, resolve_filler
 from fadebreaker.services.comparison.pairing import Cause, get_tolerance_seconds
 from fadebreaker.services.ports import StateStore
 from fadebreaker.services.records import FillerRecord, get_shadow_start
@@ -31,23 +32,29 @@ _logger = logging.getLogger(__name__)
 
 def drop_prevented_orders(loaded_orders: LoadedOrders, records: Mapping[str, FillerRecord]) -> LoadedOrders:
     """Had the blocks in `records` been enforced, their fillers would not have been asked for quotes."""
-    spans = {filler: record.past_blocks for filler, record in records.items() if record.past_blocks}
+    blocked = {
+        filler: record for filler, record in records.items() if record.past_blocks or record.state.chains
+    }
     directory = loaded_orders.directory
     rows = [
         order
         for order in loaded_orders.rows
-        if not is_blocked_at(spans.get(resolve_filler(order, directory) or "", ()), order.posted_at)
+        if not (
+            (record := blocked.get(resolve_filler(order, directory) or "")) and _is_prevented(order, record)
+        )
     ]
     return replace(loaded_orders, rows=rows)
 
 
+def _is_prevented(order: Order, record: FillerRecord) -> bool:
+    return is_blocked_at(record.past_blocks, order.posted_at) or was_chain_blocked(
+        record.state, order.chain_id, order.posted_at
+    )
+
+
 def _drop_prevented_entries(fleet_input: FleetInput, records: Mapping[str, FillerRecord]) -> FleetInput:
     entries = {
-        filler: [
-            entry
-            for entry in entries
-            if not is_blocked_at(records[filler].past_blocks, entry.order.posted_at)
-        ]
+        filler: [entry for entry in entries if not _is_prevented(entry.order, records[filler])]
         for filler, entries in fleet_input.revision_input.entries.items()
     }
     return replace(fleet_input, revision_input=replace(fleet_input.revision_input, entries=entries))
@@ -115,11 +122,21 @@ def _load_records(
         if (blocked_at := state.block_started_at) > started_at and not state.is_window_reset:
             # The live handler blocked it before this policy saw it. Start from the state before that block.
             events = enforced_store.list_events(filler, since=blocked_at, until=blocked_at)
-            state = next((event.before for event in events if event.by == LIVE_ACTOR), None) or state
+            state = (
+                next(
+                    (event.before for event in events if event.by == LIVE_ACTOR and event.chain_id is None),
+                    None,
+                )
+                or state
+            )
         blocks = enforced.records.get(filler, FillerRecord()).revocable_blocks
         records[filler] = FillerRecord(
             state=state,
-            revocable_blocks=tuple(block for block in blocks if block.blocked_until <= state.window_start),
+            revocable_blocks=tuple(
+                block
+                for block in blocks
+                if block.blocked_until <= get_scope_state(state, block.before.chain_id).window_start
+            ),
             version_token=record and record.version_token,
         )
     # No policy evaluates a retired filler, so these copies are never stored.
@@ -139,12 +156,22 @@ def _get_states(decisions: Sequence[FillerDecision], status: RunStatus) -> Mappi
 
 def _mirror_commands(record: FillerRecord, enforced: FillerState) -> FillerRecord:
     """An operator who unblocked or exempted a filler would have done so under this policy too."""
-    state = replace(
-        record.state, exempt_until=enforced.exempt_until, maintenance_until=enforced.maintenance_until
+    chains = tuple(
+        _mirror_reset(chain, get_scope_state(enforced, chain.chain_id)) for chain in record.state.chains
     )
-    if enforced.is_window_reset and enforced.window_start > state.block_started_at:
-        state = replace(reset_scoring_window(state, enforced.window_start), blocked_until=0)
+    state = replace(
+        _mirror_reset(record.state, enforced),
+        exempt_until=enforced.exempt_until,
+        maintenance_until=enforced.maintenance_until,
+        chains=chains,
+    )
     return replace(record, state=state, past_blocks=apply_window_reset(record.past_blocks, state))
+
+
+def _mirror_reset(state: FillerState, enforced: FillerState) -> FillerState:
+    if enforced.is_window_reset and enforced.window_start > state.block_started_at:
+        return replace(reset_scoring_window(state, enforced.window_start), blocked_until=0)
+    return state
 
 
 def _get_enforced_decision(

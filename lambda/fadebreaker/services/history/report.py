@@ -56,6 +56,7 @@ class _ReportReader:
         events = drop_cancelled_revocations(
             context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)
         )[::-1]
+        events = [event for event in events if event.chain_id is None]
         self._current_ids = map_transferred_ids(events)
         self.controls = restore_controls(fleet_record.controls, events, self._current_ids)
         self.filler = filler and self._current_ids.get(filler, filler)

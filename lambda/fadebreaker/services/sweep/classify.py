@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from fadebreaker.domain.decisions.block_spans import BlockSpans
+from fadebreaker.domain.decisions.block_spans import BlockSpans, ChainSpans
+from fadebreaker.domain.decisions.scopes import list_chain_spans
 from fadebreaker.domain.feed_health import FeedHealth
 from fadebreaker.domain.incidents.bursts import Burst
 from fadebreaker.services.records import Transaction
@@ -18,6 +19,7 @@ class ClassifiedOrders(Struct, frozen=True, kw_only=True):
     fleet_input: FleetInput
     loaded_orders: LoadedOrders  # those that the windows were built from
     block_spans: Mapping[str, BlockSpans]
+    chain_spans: ChainSpans
     feed_health: FeedHealth | None = None
     bursts: Sequence[Burst] = ()  # those that detection examined
     incident_update: Transaction | None = None  # stores the changes that detection made to the controls
@@ -34,4 +36,11 @@ def classify_orders(run: Run, loaded_orders: LoadedOrders, fleet: ReconciledFlee
         filler_names=fleet.filler_names,
     )
     block_spans = {filler: record.block_spans for filler, record in fleet.records.items()}
-    return ClassifiedOrders(fleet_input=fleet_input, loaded_orders=loaded_orders, block_spans=block_spans)
+    chain_spans = {
+        filler: {chain.chain_id: list_chain_spans(chain) for chain in record.state.chains}
+        for filler, record in fleet.records.items()
+        if record.state.chains
+    }
+    return ClassifiedOrders(
+        fleet_input=fleet_input, loaded_orders=loaded_orders, block_spans=block_spans, chain_spans=chain_spans
+    )

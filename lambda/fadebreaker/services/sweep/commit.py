@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.decisions.transitions import Action
+from fadebreaker.domain.events import EventType
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.publishing import commit_and_publish
 from fadebreaker.services.records import FillerRecord, FleetRecord, Transaction
@@ -52,7 +53,10 @@ def commit_decisions(
             initial_reads.pop() if initial_reads else (store.get_fleet_record(), store.list_records(), None)
         )
         plan = plan or plan_run(fleet_input, records, committed={decision.filler for decision in committed})
-        block_limit = fleet_record.blocks_started + plan.block_quota
+        chain_block_count = sum(decision.count_chain_events(EventType.BLOCK) for decision in plan.decisions)
+        block_limit = commit_limit = fleet_record.blocks_started + plan.block_quota + chain_block_count
+        if chain_block_count:  # a chain's cap has no counter, so any concurrent block is a conflict
+            commit_limit = fleet_record.blocks_started + _count_new_blocks(plan.decisions)
         is_interrupted = write and fleet_record.controls.version != version
         should_commit = write and not is_interrupted
         for batch in _split_into_batches(context, plan.decisions) if should_commit else ():
@@ -60,8 +64,8 @@ def commit_decisions(
                 transaction = Transaction(
                     controls_version=version,
                     updates=updates,
-                    new_block_count=sum(decision.action is Action.BLOCK for decision in batch),
-                    block_limit=block_limit,
+                    new_block_count=_count_new_blocks(batch),
+                    block_limit=commit_limit,
                 )
                 commit_and_publish(context, transaction)
             committed.extend(batch)
@@ -75,6 +79,13 @@ def commit_decisions(
         )
 
     return retry_on_conflict(commit_remaining)
+
+
+def _count_new_blocks(decisions: Sequence[FillerDecision]) -> int:
+    return sum(
+        (decision.action is Action.BLOCK) + decision.count_chain_events(EventType.BLOCK)
+        for decision in decisions
+    )
 
 
 def _split_into_batches(

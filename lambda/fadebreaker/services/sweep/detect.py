@@ -33,6 +33,7 @@ def apply_incidents(run: Run, classified: ClassifiedOrders) -> ClassifiedOrders:
             now,
             previous_bursts=last_run.bursts if last_run else (),
             block_spans=classified.block_spans,
+            chain_spans=classified.chain_spans,
         )
         classified = replace(classified, bursts=bursts)
     else:

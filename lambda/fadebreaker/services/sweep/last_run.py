@@ -29,7 +29,9 @@ def finish_run(run: Run, classified: ClassifiedOrders, result: CommitResult) -> 
         unanswered_count=classified.loaded_orders.unanswered_count,
         unreadable_bucket_count=classified.loaded_orders.unreadable_bucket_count,
         lacks_orders=classified.loaded_orders.lacks_orders,
-        unenforced_orders=count_unenforced_orders(fleet_input.fleet_windows, classified.block_spans),
+        unenforced_orders=count_unenforced_orders(
+            fleet_input.fleet_windows, classified.block_spans, classified.chain_spans
+        ),
     )
     is_stored = not (run.is_preview or result.is_interrupted) and _commit_last_run(
         run, classified, health, result

@@ -1,17 +1,19 @@
 """Turns windows and stored records into the updates that a run should commit. No I/O."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.domain.controls import FleetControls
 from fadebreaker.domain.decisions.block_spans import add_span, apply_window_reset
+from fadebreaker.domain.decisions.chain_failure import ChainFailure, update_failing_chains
 from fadebreaker.domain.decisions.fleet import decide_fleet, get_max_fade_rate
 from fadebreaker.domain.decisions.headroom import can_be_blocked, compute_headroom, is_warning_due
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.revocation import prune_blocks, record_block
+from fadebreaker.domain.decisions.scopes import list_blocked_chains, put_scope_state, select_window
 from fadebreaker.domain.decisions.scoring import compute_watchlist_stats
 from fadebreaker.domain.decisions.state import FillerState, normalize_state
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action, Decision, Reason, list_counted_fades
@@ -19,7 +21,7 @@ from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, AuditEvent, Decis
 from fadebreaker.domain.orders.aggregation import FleetWindows
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.domain.orders.window import SlidingWindow
-from fadebreaker.services.audit_text import describe_decision, describe_warning
+from fadebreaker.services.audit_text import describe_chain_failure, describe_decision, describe_warning
 from fadebreaker.services.records import ADDRESS_SUFFIX_LENGTH, FillerRecord, RecordUpdate
 from fadebreaker.services.revocation import RevisionInput, join_updates, revise_in_sweep
 
@@ -62,6 +64,10 @@ class FillerDecision(Struct, frozen=True):
     def action(self) -> Action:
         return self.details.action if self.details else Action.KEEP
 
+    def count_chain_events(self, *event_types: EventType) -> int:
+        events = self.update.events if self.update else ()
+        return sum(event.chain_id is not None and event.event in event_types for event in events)
+
 
 class RunPlan(Struct, frozen=True):
     decisions: list[FillerDecision]  # blocks and extensions first, in case the run is interrupted
@@ -94,7 +100,7 @@ def plan_run(
         **{
             filler: record
             for filler, record in records.items()
-            if filler in windows or record.state.penalty_until > now
+            if filler in windows or record.state.penalty_until > now or list_blocked_chains(record.state, now)
         },
         **{filler: update.record for filler, update in revocations.items()},
     }
@@ -117,7 +123,13 @@ def plan_run(
     )
     decisions = [
         build_filler_decision(
-            filler, decision, records[filler], windows[filler], now, policy, fleet_windows=fleet_windows
+            filler,
+            [*fleet_decision.chain_decisions.get(filler, ()), decision],
+            records[filler],
+            windows[filler],
+            now,
+            policy,
+            fleet_windows=fleet_windows,
         )
         for filler, decision in ranked
     ]
@@ -141,13 +153,17 @@ def _prepend_revocation(decision: FillerDecision, revocation: RecordUpdate | Non
     update = join_updates(revocation, decision.update)
     if not revocation.events:
         return replace(decision, update=update)
-    note = decision.note or revocation.record.note
-    return replace(decision, before=revocation.events[0].before, note=note, update=update)
+    before, note = decision.before, decision.note
+    for event in reversed(revocation.events):
+        assert event.before
+        before = put_scope_state(before, event.before)
+        note = note or (revocation.record.note if event.chain_id is None else "")
+    return replace(decision, before=before, note=note, update=update)
 
 
 def build_filler_decision(
     filler: str,
-    decision: Decision,
+    decisions: Sequence[Decision],
     record: FillerRecord,
     window: SlidingWindow,
     now: int,
@@ -155,53 +171,64 @@ def build_filler_decision(
     *,
     fleet_windows: FleetWindows | None = None,
 ) -> FillerDecision:
-    """`fleet_windows` are those of the sweep. Without them, the decision is the live handler's."""
-    before, state, action = decision.before, decision.state, decision.action
-    details = build_details(decision, window, record.details, now, policy)
+    """`decisions` has one item for each evaluated scope, and that of the whole filler last.
+
+    `fleet_windows` are those of the sweep. Without them, the decisions are the live handler's.
+    """
+    overdue = fleet_windows.overdue.get(filler) if fleet_windows else None
+    template = AuditEvent(
+        at=now, event="", by=SWEEP_ACTOR if fleet_windows else LIVE_ACTOR, reason="", filler=filler
+    )
+    revocable_blocks, events = prune_blocks(record.revocable_blocks, now, policy), []
+    for decision in decisions:
+        action, scope_window = decision.action, select_window(window, decision.before, policy)
+        details = build_details(decision, scope_window, record.details, now, policy)
+        event = replace(
+            template, before=decision.before, after=decision.state, details=details, policy=policy
+        )
+        if action in LOGGED or (action is Action.WITHHELD and not _was_withheld(decision, record)):
+            reason = describe_decision(details, decision.state, policy)
+            evidence = () if action is Action.DECAY else _select_evidence(scope_window, decision)
+            events.append(replace(event, event=action, reason=reason, evidence=evidence))
+        if action in ESCALATIONS:
+            revocable_blocks = record_block(
+                revocable_blocks,
+                decision,
+                window,
+                now=now,
+                loaded_through=fleet_windows.coverage.loaded_through if fleet_windows else None,
+                overdue=overdue,
+                policy=policy,
+            )
+    before, state = decision.before, decision.state
     if decision.reason is Reason.SUPERSEDED:
         return FillerDecision(filler, before, state, details, record.note, name=record.name)
-
-    def create_event(event_type: str, reason: str, evidence: tuple[Order, ...] = ()) -> AuditEvent:
-        return AuditEvent(
-            at=now,
-            event=event_type,
-            by=SWEEP_ACTOR if fleet_windows else LIVE_ACTOR,
-            reason=reason,
-            filler=filler,
-            before=before,
-            after=state,
-            details=details,
-            policy=policy,
-            evidence=evidence,
+    if state.chain_id is not None:  # the live handler's block of one chain
+        blocked = replace(
+            record, state=put_scope_state(record.state, state), revocable_blocks=revocable_blocks
         )
+        update = RecordUpdate(filler, record, blocked, tuple(events))
+        return FillerDecision(filler, record.state, blocked.state, details, "", update, record.name)
+    for chain_decision in decisions[:-1]:
+        before = put_scope_state(before, chain_decision.before)
 
-    events: list[AuditEvent] = []
-    was_withheld = record.details is not None and record.details.action is Action.WITHHELD
-    if action in LOGGED or (action is Action.WITHHELD and not was_withheld):
-        evidence = () if action is Action.DECAY else _select_evidence(window, decision)
-        events.append(create_event(action, describe_decision(details, state, policy), evidence))
-    previous_scores = record.details.scores if record.details else None
-    if is_warned := is_warning_due(
-        decision, window, details.headroom, previous_scores, record.warned_at, now
-    ):
-        events.append(create_event(EventType.NEAR_THRESHOLD, describe_warning(details)))
     # An order is posted before its deadline, so a span matters for longer than the window.
     oldest_end = now - 2 * policy.window_seconds
     spans = tuple(span for span in apply_window_reset(record.past_blocks, before) if span[1] > oldest_end)
-    note = "" if not state.is_blocked(now) else events[-1].reason if events else record.note
+    note = record.note if state.is_blocked(now) else ""
     if action in ESCALATIONS:
-        spans = add_span(spans, now, state.blocked_until)
-        revocable_blocks = record_block(
-            record.revocable_blocks,
-            decision,
-            window,
-            now=now,
-            loaded_through=fleet_windows.coverage.loaded_through if fleet_windows else None,
-            overdue=fleet_windows.overdue.get(filler) if fleet_windows else None,
-            policy=policy,
-        )
-    else:
-        revocable_blocks = prune_blocks(record.revocable_blocks, now, policy)
+        spans, note = add_span(spans, now, state.blocked_until), events[-1].reason
+    previous_scores = record.details.scores if record.details else None
+    if is_warned := is_warning_due(
+        decision, scope_window, details.headroom, previous_scores, record.warned_at, now
+    ):
+        events.append(replace(event, event=EventType.NEAR_THRESHOLD, reason=describe_warning(details)))
+    failing_chains = (
+        {}
+        if policy.chain_blocks
+        else update_failing_chains(record.failing_chains, window, before, now, policy, overdue)
+    )
+    events += _build_failure_events(template, failing_chains)
     updated_record = FillerRecord(
         state=state,
         name=record.name,
@@ -214,15 +241,39 @@ def build_filler_decision(
         quoted_addresses=_update_quoted_addresses(record.quoted_addresses, window),
         inherited_ends=record.inherited_ends,
         former_ids=record.former_ids if revocable_blocks or state.probation else (),
+        failing_chains=tuple(sorted(failing_chains)),
     )
     update = RecordUpdate(filler, record, updated_record, tuple(events))
     fades_until_block = details.headroom if can_be_blocked(state, now) else None
     return FillerDecision(filler, before, state, details, note, update, record.name, fades_until_block)
 
 
+def _was_withheld(decision: Decision, record: FillerRecord) -> bool:
+    if decision.before.chain_id is not None:
+        return decision.before.attributed_through > decision.before.block_started_at
+    return record.details is not None and record.details.action is Action.WITHHELD
+
+
+def _build_failure_events(
+    template: AuditEvent, failures: Mapping[int, ChainFailure | None]
+) -> list[AuditEvent]:
+    return [
+        replace(
+            template,
+            event=EventType.CHAIN_FAILURE,
+            reason=f"{describe_chain_failure(failure, chain_id)}; chain_blocks is off",
+            before=FillerState(chain_id=chain_id),
+            after=FillerState(chain_id=chain_id),
+        )
+        for chain_id, failure in failures.items()
+        if failure
+    ]
+
+
 def build_details(
     decision: Decision, window: SlidingWindow, previous: DecisionDetails | None, now: int, policy: Policy
 ) -> DecisionDetails:
+    """`window` is the result of `select_window` for the decision's scope."""
     return DecisionDetails(
         at=now,
         action=decision.action,
@@ -233,7 +284,10 @@ def build_details(
         chains=_count_orders_by_chain(window, decision, previous),
         headroom=compute_headroom(
             window, decision.state, now, policy, previous.headroom if previous else None
-        ),
+        )
+        if decision.state.chain_id is None
+        else None,
+        chain_failure=decision.chain_failure,
     )
 
 

@@ -12,6 +12,7 @@ from fadebreaker.common.timestamps import HOUR, YEAR
 from fadebreaker.domain.controls import FleetControls, Incident, Stop
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.probation import get_probation_state, is_on_probation
+from fadebreaker.domain.decisions.scopes import list_blocked_chains
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Reason
 from fadebreaker.domain.events import DecisionDetails
@@ -36,6 +37,12 @@ class ChainReport(Struct, frozen=True, kw_only=True):
     chain_id: int | None
     fade_count: int = field(name="fades")
     order_count: int = field(name="orders")
+
+
+class ChainBlockReport(Struct, frozen=True, kw_only=True):
+    chain_id: int | None
+    blocked_until: int
+    level: int
 
 
 class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=EXTERNAL_NAMES):
@@ -64,11 +71,13 @@ class FillerReport(Struct, frozen=True, kw_only=True, omit_defaults=True, rename
     is_on_probation: bool = False
     probation_score: float | None = None
     chains: list[ChainReport]
+    chain_blocks: list[ChainBlockReport]  # those in force
 
 
 class Disagreement(Struct, frozen=True, kw_only=True):
     filler: str
     name: str | None = None
+    chain_id: int | None = None  # None: the whole filler
     enforced_blocked_until: int
     shadow_blocked_until: int
 
@@ -146,6 +155,7 @@ def get_report_sort_key(report: FillerReport) -> tuple[object, ...]:
     has_change = report.would is not None or report.action not in (Action.NONE, Action.KEEP)
     return (
         not report.penalty_until,
+        not report.chain_blocks,
         not has_change,
         not report.watchlist,
         -(report.fade_rate or 0),
@@ -182,7 +192,15 @@ def build_filler_report(decision: FillerDecision, display_id: str, now: int, pol
         is_on_probation=is_on_probation(state.probation, policy),
         probation_score=get_probation_state(state).score if policy.probation else None,
         chains=build_chain_reports(details),
+        chain_blocks=build_chain_block_reports(state, now),
     )
+
+
+def build_chain_block_reports(state: FillerState, now: int) -> list[ChainBlockReport]:
+    return [
+        ChainBlockReport(chain_id=chain.chain_id, blocked_until=chain.blocked_until, level=chain.level)
+        for chain in list_blocked_chains(state, now)
+    ]
 
 
 def build_chain_reports(details: DecisionDetails | None) -> list[ChainReport]:
@@ -204,7 +222,12 @@ def compare_with_shadow(
 ) -> ShadowReport:
     incidents = controls.list_applied_incidents(shadow_policy, now - shadow_policy.window_seconds)
     enforced_until, shadow_until = (
-        {filler: state.blocked_until for filler, state in states.items() if state.is_blocked(now)}
+        {
+            (filler, scope.chain_id or 0): scope.blocked_until
+            for filler, state in states.items()
+            for scope in (state, *state.chains)
+            if scope.is_blocked(now)
+        }
         for states in (enforced, shadow)
     )
     names = format_display_names(enforced.keys() | shadow.keys())
@@ -215,10 +238,11 @@ def compare_with_shadow(
             Disagreement(
                 filler=names[filler],
                 name=records.get(filler, FillerRecord()).name or None,
-                enforced_blocked_until=enforced_until.get(filler, 0),
-                shadow_blocked_until=shadow_until.get(filler, 0),
+                chain_id=chain_id or None,
+                enforced_blocked_until=enforced_until.get((filler, chain_id), 0),
+                shadow_blocked_until=shadow_until.get((filler, chain_id), 0),
             )
-            for filler in sorted(enforced_until.keys() ^ shadow_until.keys())
+            for filler, chain_id in sorted(enforced_until.keys() ^ shadow_until.keys())
             if not (filler in records and records[filler].state.is_retired)
         ],
     )

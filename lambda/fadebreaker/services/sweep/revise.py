@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.controls import Excuse
+from fadebreaker.domain.decisions.scopes import has_newly_attributed_fades
 from fadebreaker.services.history.revision_input import get_revisable_deadlines, load_revision_input
 from fadebreaker.services.records import FillerRecord
 from fadebreaker.services.sweep.classify import ClassifiedOrders
@@ -44,6 +45,7 @@ def add_revision_input(
     for filler, record in records.items():
         if (deadlines := get_revisable_deadlines(record, now, policy)) and (
             is_behind
+            or has_newly_attributed_fades(record.state)
             or any(_may_cover(excuse, filler, deadlines) for excuse in excuses)
             or any(
                 oldest_new_deadlines.get(owner, MAX_TIMESTAMP) < deadlines.stop

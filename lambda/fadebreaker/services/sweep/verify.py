@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
+from fadebreaker.domain.events import EventType
 from fadebreaker.services.history.reading import get_history_index
 from fadebreaker.services.records import FillerRecord
 from fadebreaker.services.sweep.classify import ClassifiedOrders
@@ -22,6 +23,14 @@ def requires_complete_read(
     unverified_times = range(checkpoint.scanned_at + 1 if checkpoint else 0, run.now + 1)
     return classified.loaded_orders.is_incremental and (
         bool(classified.incident_update and classified.incident_update.events)
-        or any(decision.action in (*ESCALATIONS, Action.WITHHELD) for decision in plan.decisions)
-        or any(record.state.block_started_at in unverified_times for record in records)
+        or any(
+            scope.block_started_at in unverified_times
+            for record in records
+            for scope in (record.state, *record.state.chains)
+        )
+        or any(
+            decision.action in (*ESCALATIONS, Action.WITHHELD)
+            or decision.count_chain_events(EventType.BLOCK, EventType.WITHHELD, EventType.CHAIN_FAILURE)
+            for decision in plan.decisions
+        )
     )
