@@ -22,7 +22,7 @@ def measure_policies(seed: int) -> list[PolicyResult]:
 
 def _format_row(band: Band, policy: str, results: Iterable[PolicyResult]) -> list[str]:
     """Counts are means per history. Shares and extremes are over the band's fillers in all histories."""
-    fillers_by_seed = [[each for each in result.fillers if each.band is band] for result in results]
+    fillers_by_seed = [[entry for entry in result.fillers if entry.band is band] for result in results]
     fillers = [filler for members in fillers_by_seed for filler in members]
     if not fillers:
         return [BAND_LABELS[band], policy, "0", *["-"] * 6]

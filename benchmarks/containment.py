@@ -63,9 +63,9 @@ def compute_group_totals(replays: Sequence[FillerReplay]) -> GroupTotals:
 def _count_override_fades(replay: FillerReplay, history: History) -> int:
     start, end = OVERRIDE_SPANS[replay.filler]
     return sum(
-        start <= each.posted_at < end and not is_blocked_at(replay.blocks, each.posted_at)
-        for each in history.list_orders()
-        if each.faded and each.filler == replay.filler
+        start <= classified.posted_at < end and not is_blocked_at(replay.blocks, classified.posted_at)
+        for classified in history.list_orders()
+        if classified.faded and classified.filler == replay.filler
     )
 
 
@@ -120,13 +120,13 @@ def format_fleet_table(results_by_seed: Sequence[list[Containment]]) -> str:
         [
             policy,
             "live" if live else "hourly",
-            _format_mean_and_error(each.unreliable.fade_count for each in results),
-            _format_mean_and_error(each.outage_fade_count for each in results),
-            _format_mean_and_error(each.honest.lost_fill_count for each in results),
-            f"{sum(each.honest.long_blocked_count for each in results)} of "
-            f"{sum(each.honest.filler_count for each in results):,}",
-            _format_mean_and_error(each.reform_hours for each in results),
-            _format_mean_and_error(each.outage_lost_fill_count for each in results),
+            _format_mean_and_error(result.unreliable.fade_count for result in results),
+            _format_mean_and_error(result.outage_fade_count for result in results),
+            _format_mean_and_error(result.honest.lost_fill_count for result in results),
+            f"{sum(result.honest.long_blocked_count for result in results)} of "
+            f"{sum(result.honest.filler_count for result in results):,}",
+            _format_mean_and_error(result.reform_hours for result in results),
+            _format_mean_and_error(result.outage_lost_fill_count for result in results),
         ]
         for (policy, live), results in zip(RUNS, zip(*results_by_seed, strict=True), strict=True)
     ]
@@ -142,10 +142,10 @@ def format_case_table(
         rows.append(
             [
                 case.profile.name,
-                " / ".join(f"{fmean(each.fade_count for each in totals):.0f}" for totals in by_policy),
-                " / ".join(f"{fmean(each.lost_fill_count for each in totals):.1f}" for totals in by_policy),
+                " / ".join(f"{fmean(total.fade_count for total in totals):.0f}" for totals in by_policy),
+                " / ".join(f"{fmean(total.lost_fill_count for total in totals):.1f}" for totals in by_policy),
                 " / ".join(
-                    f"{fmean(each.long_blocked_count > 0 for each in totals):.0%}" for totals in by_policy
+                    f"{fmean(total.long_blocked_count > 0 for total in totals):.0%}" for totals in by_policy
                 ),
             ]
         )

@@ -30,8 +30,8 @@ def _redraw_fades(
     """The same orders, faded at the rate that `get_fade_rate` gives for each hour of the history."""
     return [
         [
-            replace(each, faded=rng.random() < get_fade_rate((each.posted_at - START) // HOUR))
-            for each in orders
+            replace(classified, faded=rng.random() < get_fade_rate((classified.posted_at - START) // HOUR))
+            for classified in orders
         ]
     ]
 
@@ -55,12 +55,14 @@ def _fade_two_hours_a_day(orders: list[ClassifiedOrder], rng: Random) -> list[li
 
 
 def _drop_orders_before_day_7(orders: list[ClassifiedOrder], _: Random) -> list[list[ClassifiedOrder]]:
-    return [[each for each in orders if each.posted_at >= START + 7 * DAY]]
+    return [[classified for classified in orders if classified.posted_at >= START + 7 * DAY]]
 
 
 def _split_by_address(orders: list[ClassifiedOrder], _: Random) -> list[list[ClassifiedOrder]]:
-    addresses = sorted({each.order.address for each in orders})
-    return [[each for each in orders if each.order.address == address] for address in addresses]
+    addresses = sorted({classified.order.address for classified in orders})
+    return [
+        [classified for classified in orders if classified.order.address == address] for address in addresses
+    ]
 
 
 HONEST = (
@@ -113,9 +115,13 @@ def generate_histories(seed: int) -> Iterator[tuple[str, History]]:
     all_orders = generate_history(seed, [case.profile for case in cases]).list_orders()
     rng = Random(seed)
     for profile, transform_orders in cases:
-        order_groups = transform_orders([each for each in all_orders if each.filler == profile.name], rng)
+        order_groups = transform_orders(
+            [classified for classified in all_orders if classified.filler == profile.name], rng
+        )
         orders = [
-            _create_order(each, str(index)) for index, group in enumerate(order_groups) for each in group
+            _create_order(classified, str(index))
+            for index, group in enumerate(order_groups)
+            for classified in group
         ]
         yield profile.name, build_history(orders, None, STANDARD)
 

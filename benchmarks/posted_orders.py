@@ -101,7 +101,7 @@ def simulate_runs(
                 )
             records = context.store.list_records()
             blocked_at = {
-                key: now for key, each in records.items() if each.state.is_blocked(now)
+                key: now for key, record in records.items() if record.state.is_blocked(now)
             } | blocked_at
     return usage, request_counts, blocked_at
 
@@ -136,21 +136,23 @@ def measure_containment() -> Iterator[list[str]]:
             policy, samples = replace(BUILT_IN[name], period_seconds=period_seconds), []
             for history in histories:
                 replays = replay_history(history, policy, load_every=load_every).fillers
-                honest = [each for each in replays if each.filler.startswith("legit-")]
-                unreliable = [each for each in replays if each.filler.startswith(("moderate-", "chronic-"))]
+                honest = [replay for replay in replays if replay.filler.startswith("legit-")]
+                unreliable = [
+                    replay for replay in replays if replay.filler.startswith(("moderate-", "chronic-"))
+                ]
                 samples.append(
                     (
-                        sum(each.allowed_fade_count for each in unreliable),
-                        sum(each.lost_fill_count for each in honest),
-                        sum(end - start for each in honest for start, end in each.blocks) / HOUR,
+                        sum(replay.allowed_fade_count for replay in unreliable),
+                        sum(replay.lost_fill_count for replay in honest),
+                        sum(end - start for replay in honest for start, end in replay.blocks) / HOUR,
                     )
                 )
             yield [
                 name,
                 f"{period_seconds // MINUTE} min" + (", hourly loads" if load_every else ""),
                 *(
-                    f"{fmean(each):.1f} ± {stdev(each) / len(each) ** 0.5:.1f}"
-                    for each in zip(*samples, strict=True)
+                    f"{fmean(sample):.1f} ± {stdev(sample) / len(sample) ** 0.5:.1f}"
+                    for sample in zip(*samples, strict=True)
                 ),
             ]
 

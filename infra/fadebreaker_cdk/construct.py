@@ -121,8 +121,8 @@ class Fadebreaker(Construct):
 
     def _grant_access(self, grantee: iam.IGrantable, actions: Sequence[str], resource_arn: str) -> None:
         statement = iam.PolicyStatement(actions=list(actions), resources=[resource_arn])
-        for each in self._encryption.add_key_statements([statement]):
-            grantee.grant_principal.add_to_principal_policy(each)
+        for granted in self._encryption.add_key_statements([statement]):
+            grantee.grant_principal.add_to_principal_policy(granted)
 
     def _reject_duplicate_stage(self) -> None:
         for other in Stack.of(self).node.find_all():

@@ -11,7 +11,9 @@ _UNITS = {"Count", "None", "Seconds"}
 def collect_series(*functions):
     """Values by (name, dimension, value), from records that must be valid in the embedded metric format."""
     series = {}
-    for record in (each for function in functions for run in function.invocations for each in run.emf):
+    for record in (
+        emf_record for function in functions for run in function.invocations for emf_record in run.emf
+    ):
         (directive,) = record["_aws"]["CloudWatchMetrics"]
         ((dimension,),) = directive["Dimensions"]
         assert abs(record["_aws"]["Timestamp"] / 1000 - time.time()) < 3600
@@ -33,6 +35,6 @@ def find_missing_series(template, series):
     empty_searches = {
         search
         for search in template.list_searches()
-        if not any(matches_search(search, each) for each in series)
+        if not any(matches_search(search, candidate) for candidate in series)
     }
     return empty_searches | template.list_named_series() - series.keys()

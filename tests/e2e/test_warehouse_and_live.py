@@ -185,7 +185,7 @@ def test_sweep_writes_block_in_quoting_service_format(first_sweep):
 
 
 def test_shadow_disagrees_and_leaves_state_table_unchanged(first_sweep):
-    assert [each["filler"] for each in first_sweep.report["shadow"]["disagreements"]] == [IDS["slow"]]
+    assert [entry["filler"] for entry in first_sweep.report["shadow"]["disagreements"]] == [IDS["slow"]]
     assert "slow" not in list_blocked(first_sweep.rows)
 
 
@@ -200,7 +200,7 @@ def test_second_sweep_keeps_levels(second_sweep):
 
 
 def test_read_only_commands_show_blocks_of_both_policies(read_responses):
-    blocked = {each["filler"] for each in read_responses["status"]["fillers"] if each["blocked_until"]}
+    blocked = {entry["filler"] for entry in read_responses["status"]["fillers"] if entry["blocked_until"]}
     (difference,) = read_responses["compare"]["only_shadow"]
 
     assert blocked == {FADER_DISPLAY_NAME, IDS["breaks"]}
@@ -212,7 +212,7 @@ def test_read_only_commands_show_blocks_of_both_policies(read_responses):
 def test_commands_change_rows_as_events_and_from_cli(commands):
     assert list_blocked(commands.rows_after_events) == {"breaks"}
     assert list_blocked(commands.rows_after_cli) == {"breaks", "calm"}
-    assert [each["filler"] for each in commands.revocation["revoked"]] == [IDS["breaks"]]
+    assert [entry["filler"] for entry in commands.revocation["revoked"]] == [IDS["breaks"]]
     assert not any(filler["blocked_until"] for filler in commands.last_status["fillers"])
 
 
@@ -246,7 +246,9 @@ def test_widgets_and_alarms_have_data(deployment):
 
 def test_output_omits_password_of_filler_id(deployment, read_responses, commands):
     invocations = [*deployment.sweep.invocations, *deployment.live.invocations]
-    visible_text = json.dumps([[(each.payload, each.output) for each in invocations], read_responses])
+    visible_text = json.dumps(
+        [[(invocation.payload, invocation.output) for invocation in invocations], read_responses]
+    )
 
     assert FADER_DISPLAY_NAME in visible_text
     assert PASSWORD not in visible_text

@@ -74,9 +74,9 @@ def test_alarm_topic_accepts_alarms_and_recoveries(stack):
 
 def list_subscribers(template, topic):
     return [
-        each["Endpoint"]
-        for each in template.list_resources("AWS::SNS::Subscription")
-        if each["TopicArn"] == topic
+        subscription["Endpoint"]
+        for subscription in template.list_resources("AWS::SNS::Subscription")
+        if subscription["TopicArn"] == topic
     ]
 
 

@@ -137,7 +137,9 @@ def test_list_streams_is_granted_on_all_resources(stack):
     ],
 )
 def test_key_is_usable_only_through_services(stack, who, may_encrypt):
-    (statement,) = (each for each in stack("organization").list_statements(who) if each["Resource"] == KEY)
+    (statement,) = (
+        granted for granted in stack("organization").list_statements(who) if granted["Resource"] == KEY
+    )
 
     assert statement["Action"] == (["kms:Decrypt", "kms:GenerateDataKey"] if may_encrypt else "kms:Decrypt")
     assert statement["Condition"]["StringLike"]["kms:ViaService"]

@@ -175,15 +175,17 @@ def test_delivery_failures_end_in_dead_letter_queue_with_alarm(stack):
     queue_arn = "arn:aws:sqs:us-east-2:123456789012:EventsDeadLetters"
     mapping = template["EventsFunctionStream"]
     subscriptions = [
-        each
-        for each in template.list_resources("AWS::SNS::Subscription")
-        if each["TopicArn"] == "EventsTopic"
+        subscription
+        for subscription in template.list_resources("AWS::SNS::Subscription")
+        if subscription["TopicArn"] == "EventsTopic"
     ]
 
     assert mapping["DestinationConfig"]["OnFailure"]["Destination"] == queue_arn
     assert mapping["MaximumRecordAgeInSeconds"] < 24 * 3600  # the stream's retention
     assert template["EventsSlackFunction"]["DeadLetterConfig"] == {"TargetArn": queue_arn}
-    assert [each["RedrivePolicy"] for each in subscriptions] == [{"deadLetterTargetArn": queue_arn}] * 2
+    assert [subscription["RedrivePolicy"] for subscription in subscriptions] == [
+        {"deadLetterTargetArn": queue_arn}
+    ] * 2
     assert template.alarms["notification-dead-letters"]["Dimensions"] == [
         {"Name": "QueueName", "Value": "EventsDeadLetters"}
     ]
@@ -203,7 +205,7 @@ def test_tags_and_permissions_boundary_apply_to_all_resources(stack):
     kinds = ("DynamoDB::Table", "IAM::Role", "Lambda::Function", "Logs::LogGroup", "SNS::Topic", "SQS::Queue")
 
     for kind in kinds:
-        assert {str(each["Tags"]) for each in template.list_resources(f"AWS::{kind}")} == {
+        assert {str(resource["Tags"]) for resource in template.list_resources(f"AWS::{kind}")} == {
             str([{"Key": "team", "Value": "trading"}])
         }
     assert [role["PermissionsBoundary"] for role in template.list_resources("AWS::IAM::Role")] == [

@@ -30,7 +30,9 @@ def create_posted_orders_table(client, name):
     client.create_table(
         TableName=name,
         KeySchema=build_key_schema("orderHash"),
-        AttributeDefinitions=[{"AttributeName": name, "AttributeType": each} for name, each in types.items()],
+        AttributeDefinitions=[
+            {"AttributeName": name, "AttributeType": attribute_type} for name, attribute_type in types.items()
+        ],
         GlobalSecondaryIndexes=[
             {
                 "IndexName": f"{key}-deadline-index",

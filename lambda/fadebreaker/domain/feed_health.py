@@ -96,7 +96,11 @@ def check_feed(
 
     # Orders from before the first message are not evidence about the feed.
     feed_start = next(
-        (each.deadline for each in reversed(loaded_orders) if each.order.is_outcome_reported),
+        (
+            classified.deadline
+            for classified in reversed(loaded_orders)
+            if classified.order.is_outcome_reported
+        ),
         loaded_through + 1,
     )
     by_chain: defaultdict[int, list[ClassifiedOrder]] = defaultdict(list)
@@ -115,7 +119,8 @@ def check_feed(
     was_biased = bool(previous and previous.is_biased)
     return FeedHealth(
         missed_count=sum(
-            each.deadline > counted_through and not each.order.is_outcome_reported for each in loaded_orders
+            classified.deadline > counted_through and not classified.order.is_outcome_reported
+            for classified in loaded_orders
         ),
         clean_gap=max(
             [fleet_sample.clean_gap if has_fleet_sample else 0.0, *chain_gaps.values(), *filler_gaps.values()]
@@ -135,9 +140,9 @@ def distrust_biased_messages(fleet_windows: FleetWindows, feed_health: FeedHealt
         reported_through=0 if feed_health.is_biased else coverage.reported_through,
         biased_chains=frozenset(feed_health.biased_chains),
         biased_addresses=frozenset(
-            each.order.address
+            classified.order.address
             for filler, window in fleet_windows.windows.items()
             if biased_fillers and format_display_name(filler) in biased_fillers
-            for each in window
+            for classified in window
         ),
     )

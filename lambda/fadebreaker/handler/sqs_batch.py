@@ -21,7 +21,7 @@ from fadebreaker.services.live import evaluate_filler, store_messages
 def handle_sqs_batch(event: dict[str, Any], breaker: DeployedBreaker) -> dict[str, Any]:
     context, settings = breaker.context, breaker.settings
     messages = {record["messageId"]: parse_message_orders(record["body"]) for record in event["Records"]}
-    orders = [each for results in messages.values() for each in results if isinstance(each, Order)]
+    orders = [result for results in messages.values() for result in results if isinstance(result, Order)]
     fades = store_messages(context, orders)  # if this fails, the whole batch is redelivered
     actions: list[Action] = []
     delays: list[int] = []

@@ -39,8 +39,8 @@ def test_build_variants_applies_every_combination_to_every_policy():
     variants = build_variants([STANDARD, BUILT_IN["naive"]], axes)
 
     assert [
-        (each.policy.any_order_recovers, each.policy.threshold, each.policy.base_block_seconds)
-        for each in variants
+        (variant.policy.any_order_recovers, variant.policy.threshold, variant.policy.base_block_seconds)
+        for variant in variants
     ] == [(naive, limit, block) for naive in (False, True) for limit in (0.1, 0.2) for block in (300, 3600)]
 
 

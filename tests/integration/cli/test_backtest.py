@@ -73,11 +73,17 @@ def test_filler_stats_follow_from_blocks(run_backtest, three_days):
     document = run_backtest(*three_days, "--policy=naive", "--policy=standard", "--load-every=1h", "--json")
 
     for filler in (filler for policy in document["policies"] for filler in policy["fillers"]):
-        orders = [each for each in history.list_orders() if each.filler == filler["filler"]]
-        prevented = [each for each in orders if any(a <= each.posted_at < b for a, b in filler["blocks"])]
+        orders = [classified for classified in history.list_orders() if classified.filler == filler["filler"]]
+        prevented = [
+            classified
+            for classified in orders
+            if any(a <= classified.posted_at < b for a, b in filler["blocks"])
+        ]
         assert filler["orders"] == len(orders)
-        assert filler["lost_fills"] == sum(not each.faded for each in prevented)
-        assert filler["allowed_fades"] == sum(each.faded for each in orders if each not in prevented)
+        assert filler["lost_fills"] == sum(not classified.faded for classified in prevented)
+        assert filler["allowed_fades"] == sum(
+            classified.faded for classified in orders if classified not in prevented
+        )
     assert all(policy["totals"]["prevented_fades"] for policy in document["policies"])
 
 
@@ -111,7 +117,7 @@ def test_policies_have_separate_exclusions_and_unique_names(run_backtest, tmp_pa
 
     policies, text = run_backtest(*arguments, "--json")["policies"], run_backtest(*arguments)
 
-    assert {each["policy"]: each["totals"]["fades"] for each in policies} == {
+    assert {policy["policy"]: policy["totals"]["fades"] for policy in policies} == {
         "standard": 3,
         "standard (2)": 0,
     }

@@ -82,7 +82,9 @@ def test_run_and_backtest_read_parts_as_one_input(run_cli, paths):
         ("run --now latest --json --orders", paths),
         ("backtest --json", paths.replace("--orders", "")),
     ):
-        actual, expected = (json.loads(run_cli(f"{command} {each}").out) for each in (parts, "orders.csv"))
+        actual, expected = (
+            json.loads(run_cli(f"{command} {source}").out) for source in (parts, "orders.csv")
+        )
         for document in (actual, expected):
             document.get("policies", [document])[0].pop("counts")
 

@@ -28,9 +28,9 @@ def test_rate_override_applies_only_within_its_span():
 
     orders = generate_history(1, [profile], days=1).list_orders()
 
-    during = [each for each in orders if 6 * HOUR <= each.posted_at - synthetic.START < 12 * HOUR]
-    assert sum(each.faded for each in during) == len(during) > 0
-    assert sum(each.faded for each in orders) - len(during) < 0.05 * (len(orders) - len(during))
+    during = [order for order in orders if 6 * HOUR <= order.posted_at - synthetic.START < 12 * HOUR]
+    assert sum(order.faded for order in during) == len(during) > 0
+    assert sum(order.faded for order in orders) - len(during) < 0.05 * (len(orders) - len(during))
 
 
 def classify_outcome(order):

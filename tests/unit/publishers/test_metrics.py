@@ -48,7 +48,9 @@ def emit(capsys):
             for name, value in record.items()
             if name.startswith(PREFIX)
         }
-        return series, {each["filler"] for each in records if each.get("message") == FLAGGED_FILLER_MESSAGE}
+        return series, {
+            record["filler"] for record in records if record.get("message") == FLAGGED_FILLER_MESSAGE
+        }
 
     return emit_report
 

@@ -194,7 +194,9 @@ class DocumentStore(ABC):
             page_size=None if event_types else limit,
         )
         events = _decode_documents(bodies, AuditEvent)
-        return list(islice((each for each in events if not event_types or each.event in event_types), limit))
+        return list(
+            islice((event for event in events if not event_types or event.event in event_types), limit)
+        )
 
     def iterate_items(
         self, partition: str, *, start: str = "0", end: str = MAX_KEY
@@ -210,11 +212,11 @@ class DocumentStore(ABC):
         documents = [
             Document(
                 _DIAGNOSIS_PARTITION,
-                f"{each.at:012d}#{compute_digest(each.filler)}",
-                encode_document(each),
-                each.at + EVENT_RETENTION_SECONDS,
+                f"{diagnosis.at:012d}#{compute_digest(diagnosis.filler)}",
+                encode_document(diagnosis),
+                diagnosis.at + EVENT_RETENTION_SECONDS,
             )
-            for each in diagnoses
+            for diagnosis in diagnoses
         ]
         self._put_documents("operations", documents)
 
@@ -246,7 +248,8 @@ class DocumentStore(ABC):
             for order, filler in fades.items()
         }
         self._put_documents(
-            "outcomes", list({(each.partition_key, each.key): each for each in documents}.values())
+            "outcomes",
+            list({(document.partition_key, document.key): document for document in documents}.values()),
         )
 
     def list_recent_fades(self, *, since: int, limit: int) -> list[RecentFade]:

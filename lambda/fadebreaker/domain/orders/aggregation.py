@@ -93,10 +93,10 @@ def build_windows(
             if classification is UNTIMED and filler and not order.is_unreadable:
                 untimed_count += 1
 
-    unattributed = [each.order for each in by_filler.pop("", ())]
+    unattributed = [classified.order for classified in by_filler.pop("", ())]
     windows = {filler: SlidingWindow(policy, by_filler.pop(filler)) for filler in list(by_filler)}
     unscored: defaultdict[str, list[Order]] = defaultdict(list)
-    for order in (*excluded, *pending, *(each.order for each in excused)):
+    for order in (*excluded, *pending, *(classified.order for classified in excused)):
         if owner := resolve_filler(order, directory):
             unscored[owner].append(order)
 
@@ -104,7 +104,7 @@ def build_windows(
         """An unreadable fill is scored as clean, but is counted only as invalid."""
         return order_count - sum(order.is_unreadable for order in orders) if invalid else order_count
 
-    scored = (each.order for window in windows.values() for each in window)
+    scored = (classified.order for window in windows.values() for classified in window)
     counts = OrderCounts(
         scored=count_readable(scored, sum(map(len, windows.values()))),
         pending=count_readable(pending, len(pending)),

@@ -50,7 +50,9 @@ def _commit_last_run(run: Run, classified: ClassifiedOrders, health: Health, res
     context, fleet_input, now = run.context, classified.fleet_input, run.now
     controls, previous_run = fleet_input.controls, run.fleet_record.last_run
     fade_count = (
-        sum(each.faded for each in fleet_input.fleet_windows.finished) if context.settings.live else 0
+        sum(classified.faded for classified in fleet_input.fleet_windows.finished)
+        if context.settings.live
+        else 0
     )
     last_run = LastRun(
         at=now,
