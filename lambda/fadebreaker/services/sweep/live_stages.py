@@ -36,6 +36,7 @@ def reconcile_live_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFle
     """Read the block count again, or a live block during the load would count in it and in the records."""
     blocks_started = run.context.store.get_fleet_record().blocks_started
     fleet_record = replace(run.fleet_record, blocks_started=blocks_started)
+    loaded_orders = replace(loaded_orders, get_records=run.context.store.list_records)  # after the count
     return reconcile_fleet(replace(run, fleet_record=fleet_record), loaded_orders)
 
 

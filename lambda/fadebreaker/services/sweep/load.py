@@ -22,6 +22,7 @@ from fadebreaker.services.history.items import RETENTION_SECONDS, Span, get_buck
 from fadebreaker.services.history.reading import OrderHistory, load_history, load_window, read_fleet_record
 from fadebreaker.services.history.recording import Observation, record_orders
 from fadebreaker.services.ports import OrderBatch, OrderStatusClient
+from fadebreaker.services.records import FillerRecord
 from fadebreaker.services.sweep.start import Run
 
 
@@ -29,6 +30,7 @@ class LoadedOrders(Struct, frozen=True, kw_only=True):
     rows: Sequence[Order]
     coverage: Coverage
     directory: Mapping[str, str]
+    get_records: Callable[[], dict[str, FillerRecord]]  # read while the statuses were requested
     new_entries: HistoryEntries = {}  # changed or learned since the last run that finished
     invalid: int = 0
     problems: Sequence[str] = ()
@@ -57,6 +59,7 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
     context, now, cutoff_time = run.context, run.now, run.cutoff_time
     since = now - context.lookback_seconds
     history, batch = _read_history_and_source(run, since)
+    get_records = context.start_read(context.store.list_records)
     new_rows = deduplicate_orders(batch.orders)
     rows = merge_rows(history.entries, new_rows, has_order_service=context.order_service is not None)
     merged_count = len(batch.orders) - sum(row.deadline >= since for row in new_rows)
@@ -101,6 +104,7 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
         rows=[row for row in rows if row.deadline >= since],
         coverage=coverage,
         directory=observation.directory,
+        get_records=get_records,
         new_entries=new_entries,
         invalid=batch.invalid,
         problems=batch.problems,

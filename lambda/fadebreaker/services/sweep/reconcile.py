@@ -50,10 +50,11 @@ def reconcile_fleet(run: Run, loaded_orders: LoadedOrders) -> ReconciledFleet:
     addresses = group_addresses(loaded_orders.directory)
     filler_names = find_newest_names(loaded_orders.rows, loaded_orders.directory, now)
     store, warnings = context.store, dict[str, None]()
+    initial_reads = [loaded_orders.get_records]
 
     def commit_corrections() -> ReconciledFleet:
         nonlocal fleet_record, write
-        records = store.list_records()
+        records = initial_reads.pop()() if initial_reads else store.list_records()
         planner = TransferPlanner(records, fleet_record.controls, now, context.policy)
         plan = planner.plan_transfers(addresses, loaded_orders.rows)
         transferred_ids = {update.filler for group in plan.groups for update in group}
