@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
@@ -16,6 +17,9 @@ from fadebreaker import Breaker
 from fadebreaker.adapters.stores.sqlite import SqliteStore, StateFile
 from fadebreaker.bootstrap import create_local_context
 from fadebreaker.common.timestamps import DAY
+from fadebreaker.domain.decisions.policy import STANDARD
+from fadebreaker.domain.orders.history import HistoryEntry
+from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import ServiceSettings
 
 SIZES = (Size(20, 90 * 1_200, 90), Size(500, 90 * 30_000, 90))
@@ -33,10 +37,19 @@ _COMMANDS = frozendict(
 )
 
 
+def _create_timely_entry(order: Order, filler: str, known_at: int, load_lag: int) -> HistoryEntry:
+    """Date the outcome as a sweep in every period would, although the benchmark sweeps once a day."""
+    next_sweep_at = order.deadline + STANDARD.period_seconds - order.deadline % STANDARD.period_seconds
+    return HistoryEntry(order, filler, min(known_at, next_sweep_at), load_lag)
+
+
 def _store_history(environment: BenchmarkEnvironment, deployment: Deployment, size: Size, seed: int) -> str:
     """Sweep both stores once a day, over the same day's orders with new ids. Return an old order's hash."""
     oldest_hash = ""
-    with closing(StateFile(environment.working_directory / "state.db")) as file:
+    with (
+        closing(StateFile(environment.working_directory / "state.db")) as file,
+        patch("fadebreaker.domain.orders.history.HistoryEntry", _create_timely_entry),
+    ):
         for age_days in reversed(range(size.day_count)):
             now = environment.now - age_days * DAY
             orders, directory = generate_orders(_get_daily_size(size), seed, now, id_seed=age_days)
