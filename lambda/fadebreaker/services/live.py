@@ -21,6 +21,7 @@ from fadebreaker.domain.incidents.fleet_fading import (
 )
 from fadebreaker.domain.orders.aggregation import build_windows
 from fadebreaker.domain.orders.classification import FADES, Coverage, classify_order
+from fadebreaker.domain.orders.names import find_newest_names
 from fadebreaker.domain.orders.order import Order, OrderStatus, resolve_filler
 from fadebreaker.domain.orders.window import SlidingWindow
 from fadebreaker.services.context import AppContext
@@ -104,6 +105,10 @@ def _evaluate_and_commit(context: AppContext, filler: str) -> FillerDecision | N
     ):
         return None
 
+    if not record.name:  # a sweep stores names, but this filler's record may be new
+        orders = [classified.order for classified in window]
+        names = find_newest_names(orders, {order.address: filler for order in orders})
+        record = replace(record, name=names.get(filler, ""))
     block_limit = (
         last_run.block_limit
         if last_run

@@ -52,6 +52,15 @@ def test_message_gives_name_to_row_without_one():
     assert harness.decide_filler().name == "Acme Trading"
 
 
+def test_live_block_has_name_before_first_sweep():
+    harness = BreakerHarness()
+    harness.live, harness.source = True, None
+
+    harness.deliver_messages(*make_orders(faded=3, filler_name="Acme Trading"))
+
+    assert [(event.event, event.name) for event in harness.published_events] == [("block", "Acme Trading")]
+
+
 @pytest.mark.parametrize("query", ["Blue Whale", "blue  whale", "whale"])
 def test_command_accepts_name(query):
     harness = create_fleet({ACME: "Blue Whale", BOLT: "Bolt"})

@@ -93,6 +93,64 @@ def test_headroom_blocks_at_next_sweep_and_one_fade_fewer_does_not(policy, seed)
     assert not (fade_count and is_blocked_after_fades(run_random_history(policy, seed), fade_count - 1))
 
 
+def run_chain_history(seed):
+    """Chain 10 fades more than chain 1. The result has no block in force, but may have had some."""
+    random, harness = Random(seed), BreakerHarness()
+    harness.policy = make_policy(chain_blocks=True)
+    fade_rates = {1: random.choice([0, 0.04]), 10: random.choice([0, 0.3, 0.6, 1])}
+    for order_count in (80, random.randint(1, 25)):
+        start = harness.now
+        harness.add_orders(
+            make_order(
+                deadline=start + 70 + 6 * index,
+                chain_id=(chain_id := 10 if index % 8 == 0 else 1),
+                faded=random.random() < fade_rates[chain_id] and (index > 40 or order_count < 80),
+            )
+            for index in range(order_count)
+        )
+        harness.run_sweep(start + 600)
+        state = harness.get_state()
+        harness.now = max(harness.now, *(scope.blocked_until for scope in (state, *state.chains)))
+    return harness
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_headroom_with_chain_blocks_is_fewest_fades_that_block_any_scope(seed):
+    def is_blocked_on_any_chain(fade_count):
+        for chain_id in (1, 10):
+            harness = run_chain_history(seed)
+            now = harness.now
+            harness.add_orders(
+                make_order(deadline=now + 20, posted_at=now + 1, faded=True, chain_id=chain_id)
+                for _ in range(fade_count)
+            )
+            harness.run_sweep(now + 60)
+            state = harness.get_state()
+            if any(scope.is_blocked(harness.now) for scope in (state, *state.chains)):
+                return True
+        return False
+
+    fade_count = get_headroom(run_chain_history(seed))
+
+    assert is_blocked_on_any_chain(fade_count)
+    assert not (fade_count and is_blocked_on_any_chain(fade_count - 1))
+
+
+def test_headroom_is_one_after_chain_block_until_chain_is_unblocked():
+    harness = BreakerHarness()
+    harness.policy = make_policy(chain_blocks=True)
+    harness.add_orders(make_orders(clean=60), make_orders(faded=5, every=50, chain_id=10))
+    harness.run_sweep()
+    (chain,) = harness.get_state().chains
+    assert get_headroom(harness) == 10
+
+    harness.now = chain.blocked_until
+    assert get_headroom(harness) == 1
+
+    harness.run_command("unblock", filler="acme", chain=10)
+    assert get_headroom(harness) == 10
+
+
 @pytest.mark.parametrize("estimate", [None, 0, 1, 10, 11, 12, 500])
 def test_estimate_does_not_change_headroom(estimate):
     window = make_window(make_orders(clean=60, faded=1))

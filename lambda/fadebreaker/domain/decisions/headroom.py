@@ -7,12 +7,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.fleet import decide_fleet
 from fadebreaker.domain.decisions.policy import Policy
-from fadebreaker.domain.decisions.scopes import select_window
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from fadebreaker.domain.decisions.scoring import Scores
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Decision
@@ -29,17 +27,30 @@ def compute_headroom(
     """Return the count for `now` or, for a blocked filler, for the end of its block. None if none blocks.
 
     The fades are on the filler's most recently used address, and on the next one when they fill its window.
+    With chain blocks, they are on the chain that needs the fewest, and a block on that chain counts.
     A correct `estimate` shortens the search, and no `estimate` changes the result.
     """
-    if policy.chain_blocks or state.chains:  # the count is for a block of the whole filler
-        window = select_window(window, state, policy)
-        state, policy = replace(state, chains=()), replace(policy, chain_blocks=False)
     start = max(now, state.blocked_until, state.window_start)
     addresses = window.list_addresses() or [""]
-    is_blocked_by = partial(_is_blocked_by, window, state, start, policy, addresses)
-    if estimate and is_blocked_by(estimate) and not is_blocked_by(estimate - 1):
-        return estimate
-    return _find_min_count(is_blocked_by, len(addresses) * policy.window_orders)
+    is_blocked_by = partial(_is_blocked_by, window, state, start, policy, addresses, None)
+    headroom, limit = estimate, len(addresses) * policy.window_orders
+    if not (estimate and is_blocked_by(estimate) and not is_blocked_by(estimate - 1)):
+        headroom = _find_min_count(is_blocked_by, limit)
+    for chain in _list_faded_chains(window, state) if policy.chain_blocks else ():
+        limit = limit if headroom is None else headroom - 1
+        # A first block needs fills on other chains between the fades, so only one more fade can cause it.
+        chain_limit = limit if chain.level else min(limit, 1)
+        is_blocked_by = partial(_is_blocked_by, window, state, start, policy, addresses, chain.chain_id)
+        if chain_limit > 0 and not chain.is_blocked(start) and any(map(is_blocked_by, {1, chain_limit})):
+            headroom = _find_min_count(is_blocked_by, chain_limit)
+    return headroom
+
+
+def _list_faded_chains(window: SlidingWindow, state: FillerState) -> list[FillerState]:
+    """Return the state of each chain that has a stored one, or a fade."""
+    chain_ids = {classified.order.chain_id for classified in window.list_all_orders() if classified.faded}
+    chain_ids |= {chain.chain_id for chain in state.chains}
+    return [get_scope_state(state, chain_id) for chain_id in sorted(filter(None, chain_ids))]
 
 
 def _is_blocked_by(
@@ -48,19 +59,23 @@ def _is_blocked_by(
     start: int,
     policy: Policy,
     addresses: Sequence[str],
+    chain_id: int | None,
     fade_count: int,
 ) -> bool:
     """Whether a sweep just after `start` blocks the filler, if it has faded `fade_count` orders by then."""
     deadline, sweep_time = start + 1, start + 2
     window = window.copy_at(sweep_time)
     for address, added_count in zip(addresses, range(0, fade_count, policy.window_orders), strict=False):
-        fade = ClassifiedOrder(deadline, deadline, True, create_order_stub(address, None))
+        fade = ClassifiedOrder(deadline, deadline, True, create_order_stub(address, chain_id))
         for _ in range(min(fade_count - added_count, policy.window_orders)):
             window.add_order(fade)
     fleet = decide_fleet(
         [""], {"": window}, {"": state}, now=sweep_time, loaded_through=sweep_time, policy=policy
     )
-    return fleet.decisions[""].action in _BLOCK_ACTIONS
+    return any(
+        decision.action in _BLOCK_ACTIONS and decision.state.chain_id in (None, chain_id)
+        for decision in (fleet.decisions[""], *fleet.chain_decisions.get("", ()))
+    )
 
 
 def _find_min_count(is_blocked_by: Callable[[int], bool], limit: int) -> int | None:

@@ -11,14 +11,13 @@ def select_newest_named_orders(
     orders: Iterable[Order], directory: Mapping[str, str], now: int = MAX_TIMESTAMP
 ) -> dict[str, Order]:
     """Map each filler to its newest order that has a name and was posted by `now`."""
-    named_orders = sorted(
-        filter(attrgetter("filler_name"), orders), key=attrgetter("posted_at", "filler_name")
-    )
-    return {
-        filler: order
-        for order in named_orders
-        if order.posted_at <= now and (filler := resolve_filler(order, directory))
-    }
+    newest: dict[str, Order] = {}
+    for order in filter(attrgetter("filler_name"), orders):
+        if order.posted_at <= now and (filler := resolve_filler(order, directory)):
+            other = newest.setdefault(filler, order)
+            if (order.posted_at, order.filler_name) > (other.posted_at, other.filler_name):
+                newest[filler] = order
+    return newest
 
 
 def find_newest_names(

@@ -10,7 +10,6 @@ from fadebreaker.common.retry import retry_on_conflict
 from fadebreaker.domain.controls import Excuse, FleetControls
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.revocation import repeat_decision
-from fadebreaker.domain.decisions.scopes import select_window
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action, decide_transition
 from fadebreaker.domain.events import AuditEvent, DecisionDetails
 from fadebreaker.domain.orders.classification import Coverage
@@ -140,14 +139,13 @@ def _recompute_details(
     if (start := at - policy.window_seconds) < orders.readable_from or not orders.count_orders(start, at):
         return details
     window = SlidingWindow(policy, [order for order in orders.scored if start <= order.deadline < at])
-    scope_window = select_window(window, state, policy)
     blocks = (block for block in record.revocable_blocks if block.before.chain_id is None)
     block = next((block for block in blocks if block.at == at), None)
     if block and (decision := repeat_decision(block, block.before, orders)):
-        recomputed = build_details(decision, scope_window, details, at, policy)
+        recomputed = build_details(decision, window, details, at, policy)
         return replace(recomputed, block_duration_seconds=details.block_duration_seconds)
     loaded_through = min(at, revision_input.coverage.loaded_through)
     decision = decide_transition(window, replace(state, last_evaluated_at=at), at, loaded_through, policy)
     if decision.action in ESCALATIONS:  # only a sweep makes the block
         decision = replace(decision, action=Action.KEEP if state.is_blocked(at) else Action.NONE, state=state)
-    return build_details(decision, scope_window, details, at, policy)
+    return build_details(decision, window, details, at, policy)

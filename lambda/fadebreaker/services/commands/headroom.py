@@ -58,7 +58,10 @@ def add_headroom(
     if not (decisions and last_run and last_run.at <= now):
         return list(decisions)
     fleet_windows = None
-    if last_run.controls_version != fleet_record.controls.version:  # as after an excuse
+    # An excuse changes the controls' version.
+    if last_run.controls_version != fleet_record.controls.version or any(
+        _has_chain_change(decision.state, last_run.at, now) for decision in decisions
+    ):
         fleet_windows = load_stored_windows(context, fleet_record, now, policy)
     empty_window = SlidingWindow(policy)
 
@@ -74,3 +77,12 @@ def add_headroom(
         return compute_headroom(empty_window, state, now, policy)
 
     return [replace(decision, fades_until_block=get_fades_until_block(decision)) for decision in decisions]
+
+
+def _has_chain_change(state: FillerState, since: int, now: int) -> bool:
+    """Whether a chain's block has ended since `since`, or a command has blocked or reset the chain."""
+    return any(
+        since <= time <= now
+        for chain in state.chains
+        for time in (chain.window_start, *(chain.manual_block or ()))
+    )

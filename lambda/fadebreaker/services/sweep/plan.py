@@ -182,7 +182,7 @@ def build_filler_decision(
     revocable_blocks, events = prune_blocks(record.revocable_blocks, now, policy), []
     for decision in decisions:
         action, scope_window = decision.action, select_window(window, decision.before, policy)
-        details = build_details(decision, scope_window, record.details, now, policy)
+        details = build_details(decision, window, record.details, now, policy)
         event = replace(
             template, before=decision.before, after=decision.state, details=details, policy=policy
         )
@@ -273,15 +273,16 @@ def _build_failure_events(
 def build_details(
     decision: Decision, window: SlidingWindow, previous: DecisionDetails | None, now: int, policy: Policy
 ) -> DecisionDetails:
-    """`window` is the result of `select_window` for the decision's scope."""
+    """`window` is the whole filler's."""
+    scope_window = select_window(window, decision.before, policy)
     return DecisionDetails(
         at=now,
         action=decision.action,
         reason=decision.reason,
         scores=decision.scores,
-        watchlist_stats=compute_watchlist_stats(window, now, policy),
+        watchlist_stats=compute_watchlist_stats(scope_window, now, policy),
         block_duration_seconds=max(0, decision.state.blocked_until - max(now, decision.before.blocked_until)),
-        chains=_count_orders_by_chain(window, decision, previous),
+        chains=_count_orders_by_chain(scope_window, decision, previous),
         headroom=compute_headroom(
             window, decision.state, now, policy, previous.headroom if previous else None
         )
