@@ -321,4 +321,6 @@ def _apply_update(action, item):
     )
     for name, value in re.findall(r"ADD (\w+) (:\w+)", expression):
         item[name] = {"N": str(_decode_value(item.get(name, {"N": 0})) + _decode_value(values[value]))}
+    for name in re.findall(r"REMOVE (\w+)", expression):
+        item.pop(name, None)
     return item

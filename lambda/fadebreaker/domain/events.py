@@ -1,5 +1,6 @@
 """The values that record what happened. Each is stored in the transaction that makes its change."""
 
+from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -104,10 +105,13 @@ class AuditEvent(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=E
 def drop_cancelled_revocations(events: Iterable[AuditEvent]) -> list[AuditEvent]:
     """Omit each `reinstate` event and the revocations that it cancels. `events` are newest first."""
     remaining = []
-    reinstated: set[tuple[str | None, int]] = set()
+    # Counted, because a chain and its filler can have blocks with the same time.
+    reinstated: Counter[tuple[str | None, int]] = Counter()
     for event in events:
         if event.reinstated_blocks:
             reinstated.update((event.filler, at) for at in event.reinstated_blocks)
-        elif not any((event.filler, at) in reinstated for at in event.revoked_blocks):
+        elif any(reinstated[event.filler, at] > 0 for at in event.revoked_blocks):
+            reinstated.subtract((event.filler, at) for at in event.revoked_blocks)
+        else:
             remaining.append(event)
     return remaining

@@ -102,6 +102,13 @@ def test_one_fade_after_a_block_doubles_it_up_to_the_limit(blocked):
     assert blocked.get_state().level == 0
 
 
+def test_single_fade_does_not_block_a_chain_that_has_recovered(blocked):
+    blocked.add_orders(make_orders(clean=10, faded=1, ending=BLOCK_END + HOUR, chain_id=CHAIN_ID))
+    blocked.run_sweep(BLOCK_END + HOUR + MINUTE)
+
+    assert get_chain_ends(blocked) == {}
+
+
 def test_chain_level_decays_with_clean_fills_on_that_chain(blocked):
     for now in range(BLOCK_END + 10 * MINUTE, BLOCK_END + 4 * HOUR, 10 * MINUTE):
         blocked.add_orders([make_order(deadline=now - MINUTE, chain_id=CHAIN_ID)])

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from fadebreaker.common.timestamps import HOUR, MINUTE
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.domain.decisions.probation import update_probation_score
+from fadebreaker.domain.decisions.scopes import get_scope_state, select_window
 from fadebreaker.domain.decisions.state import INITIAL_STATE
 from fadebreaker.domain.decisions.transitions import ESCALATIONS, decide_transition
 from fadebreaker.domain.orders.order import OrderStatus
@@ -21,8 +22,15 @@ STEP_SECONDS = 30 * MINUTE
 END = NOW + 8 * HOUR
 SEEDS = range(12)
 
+BROKEN_CHAIN_ID = 42161
+
 for_each_policy = pytest.mark.parametrize(
-    "policy", [BUILT_IN["standard"], BUILT_IN["strict"]], ids=["standard", "strict"]
+    "policy",
+    [
+        pytest.param(replace(BUILT_IN[name], **settings), id=f"{name}{suffix}")
+        for name in ("standard", "strict")
+        for suffix, settings in [("", {}), (" by chain", {"chain_blocks": True, "chain_block_seconds": HOUR})]
+    ],
 )
 
 
@@ -44,6 +52,12 @@ class Scenario:
                 range(start + 1, start + STEP_SECONDS - 60), random.choice([0, 2, 5, 9])
             ):
                 order = make_order(deadline=deadline, faded=random.random() < fade_rate)
+                if policy.chain_blocks and (fade_rate < 0.3 or random.random() < 0.5):
+                    order = make_order(deadline=deadline, faded=random.random() < fade_rate / 4)
+                elif policy.chain_blocks:
+                    order = make_order(
+                        deadline=deadline, faded=random.random() < 0.9, chain_id=BROKEN_CHAIN_ID
+                    )
                 order = replace(order, quote_id=f"quote-{deadline}")
                 self.orders.append(order)
                 self._rows[start + (1 + delay) * STEP_SECONDS].append(order)
@@ -80,8 +94,12 @@ class Scenario:
     def list_blocks(self):
         """Return the event of each block and extension, oldest first, and whether it is revoked."""
         events = self.harness.store.list_events("acme", limit=1000)[::-1]
-        revoked_times = {at for event in events for at in event.revoked_blocks}
-        return [(event, event.at in revoked_times) for event in events if event.event in ESCALATIONS]
+        revoked_times = {(event.chain_id, at) for event in events for at in event.revoked_blocks}
+        return [
+            (event, (event.chain_id, event.at) in revoked_times)
+            for event in events
+            if event.event in ESCALATIONS
+        ]
 
     def would_block(self, event):
         """Decide on the complete orders, without the code of revocation."""
@@ -95,7 +113,9 @@ class Scenario:
         ]
         window = make_window(orders, policy)
         if stored := before.probation:
-            probation = update_probation_score(INITIAL_STATE, window, event.at, stored.through, policy)
+            probation = update_probation_score(
+                INITIAL_STATE, select_window(window, before, policy), event.at, stored.through, policy
+            )
             before = replace(before, probation=probation)
         return decide_transition(window, before, event.at, event.at, policy).action in ESCALATIONS
 
@@ -156,9 +176,10 @@ def test_excuse_gives_no_later_end_no_higher_level_and_no_new_block(seed, policy
     for now in range(excused.harness.now, END + 26 * HOUR, 90 * MINUTE):
         for scenario in scenarios if now > excused.harness.now else ():
             scenario.harness.run_sweep(now)
-        state, limit = excused.harness.get_state(), unexcused.harness.get_state()
-        assert state.blocked_until <= max(now, limit.blocked_until)
-        assert state.level <= limit.level
+        for chain_id in (None, BROKEN_CHAIN_ID):
+            state, limit = (get_scope_state(scenario.harness.get_state(), chain_id) for scenario in scenarios)
+            assert state.blocked_until <= max(now, limit.blocked_until)
+            assert state.level <= limit.level
         assert len(excused.list_blocks()) <= len(unexcused.list_blocks())
 
 
@@ -184,16 +205,17 @@ def test_block_is_revoked_exactly_when_its_decision_is_not_repeated(policy):
         scenario.run_sweeps()
         scenario.add_excuse()
 
-        follows_revoked_block = False
+        follows_revoked_block = defaultdict(bool)  # by chain id
         for event, is_revoked in scenario.list_blocks():
             if scenario.would_block(event):
                 # Without its revoked predecessor, it may have had more fills in its window.
-                assert follows_revoked_block or not is_revoked, seed
+                assert follows_revoked_block[event.chain_id] or not is_revoked, seed
             else:
                 assert is_revoked, seed
-            follows_revoked_block = is_revoked
-            outcomes.add(is_revoked)
-    assert outcomes == {False, True}
+            follows_revoked_block[event.chain_id] = is_revoked
+            outcomes.add((event.chain_id, is_revoked))
+    chain_id = BROKEN_CHAIN_ID if policy.chain_blocks else None
+    assert outcomes >= {(chain_id, False), (chain_id, True)}
 
 
 @for_each_policy

@@ -23,7 +23,7 @@ _BROKEN_RATE = 0.7
 _MIN_REFERENCE_RATE = 0.05
 _PRIOR_FADE_COUNT, _PRIOR_ORDER_COUNT = 1, 8
 _MIN_REFERENCE_COUNT, _MAX_REFERENCE_COUNT = 10, 100
-_PROBE_SCORE = 1  # the limit after a block, which one fade reaches
+_PROBE_SCORE = 1  # the limit for all the orders since a block, which one fade reaches
 _RECOVERED_SCORE = -4  # about four clean fills; older fades belong to a failure that has ended
 _MIN_FILL_SURPLUS = 2  # of clean fills over fades on the other chains, during the failure
 _RECOVERY_FILL_COUNT = 10
@@ -58,7 +58,6 @@ def detect_chain_failure(
     is_probe = (
         chain.level > 0 and not chain.is_window_reset and chain.window_start >= now - policy.window_seconds
     )
-    limit = min(_PROBE_SCORE, policy.chain_score) if is_probe else policy.chain_score
     outcomes = [
         (order.deadline, order.faded)
         for order in window.list_all_orders(chain.window_start)
@@ -68,7 +67,7 @@ def detect_chain_failure(
         return None
     outcomes += [(deadline, False) for deadline in overdue.deadlines] if overdue else []
     outcomes.sort(reverse=True)
-    if not _select_failed_outcomes(outcomes, _MIN_REFERENCE_RATE, limit):
+    if not _select_failed_outcomes(outcomes, _MIN_REFERENCE_RATE, policy.chain_score, is_probe):
         return None
 
     others = _iterate_outcomes(window, lambda chain_id: chain_id != chain.chain_id)
@@ -79,7 +78,7 @@ def detect_chain_failure(
     )
     if len(reference) < _MIN_REFERENCE_COUNT or rate >= _BROKEN_RATE:
         return None
-    failed = _select_failed_outcomes(outcomes, rate, limit)
+    failed = _select_failed_outcomes(outcomes, rate, policy.chain_score, is_probe)
     fade_deadlines = [deadline for deadline, faded in failed if faded]
     if not failed or not (is_probe or _is_filling_elsewhere(fade_deadlines, reference)):
         return None
@@ -91,7 +90,9 @@ def detect_chain_failure(
     )
 
 
-def _select_failed_outcomes(outcomes: Sequence[_Outcome], rate: float, limit: float) -> Sequence[_Outcome]:
+def _select_failed_outcomes(
+    outcomes: Sequence[_Outcome], rate: float, limit: float, is_probe: bool
+) -> Sequence[_Outcome]:
     """Return the shortest prefix of `outcomes` whose score against `rate` reaches `limit`, or nothing."""
     fade_points, fill_points = log(_BROKEN_RATE / rate), log((1 - _BROKEN_RATE) / (1 - rate))
     score = 0.0
@@ -100,8 +101,8 @@ def _select_failed_outcomes(outcomes: Sequence[_Outcome], rate: float, limit: fl
         if score >= limit:
             return outcomes[:count]
         if score <= _RECOVERED_SCORE:
-            break
-    return ()
+            return ()
+    return outcomes if is_probe and score >= _PROBE_SCORE else ()
 
 
 def _is_filling_elsewhere(fade_deadlines: Sequence[int], reference: Sequence[_Outcome]) -> bool:
