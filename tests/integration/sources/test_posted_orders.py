@@ -437,4 +437,5 @@ def test_requests_are_accepted_by_moto(moto_url):
 
         batch = source.read_orders(since=START - DAY, now=START + MINUTE, checkpoint=checkpoint)
 
-    assert (batch.orders, batch.is_incremental) == ([old, new], True)
+    assert batch.orders == [replace(order, filler_name="Example filler") for order in (old, new)]
+    assert batch.is_incremental

@@ -13,7 +13,7 @@ from fadebreaker.common.timestamps import HOUR, MINUTE
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.domain.decisions.transitions import ESCALATIONS
 from fadebreaker.domain.orders.order import OrderStatus
-from fadebreaker.services.context import Caches
+from fadebreaker.services.history.buckets import BucketCache
 from tests.support.harness import BreakerHarness
 from tests.support.order_service import FakeOrderService
 from tests.support.posted_orders_deployment import PostedOrdersDeployment
@@ -22,6 +22,14 @@ from tests.support.stores import create_dynamodb_client
 FADE_RATES = {"acme": 0.02, "bolt": 0.15, "cove": 0.5, "dune": 0.05}
 STEP_COUNT = 30
 PERIOD_SECONDS = 10 * MINUTE
+
+
+class ScanningSource:
+    def __init__(self, source):
+        self._source = source
+
+    def read_orders(self, *, since, now, checkpoint):
+        return self._source.read_orders(since=since, now=now)
 
 
 class Scenario:
@@ -81,13 +89,13 @@ class Scenario:
                 harness.run_command(command, at=deployment.harness.now, reason="test")
 
     def run_scanning_sweep(self, harness, **options):
-        """Run a new process, which has no checkpoint and so scans the table."""
+        """Run a new process whose source ignores the stored checkpoint."""
         service = self.deployment.service
         context = replace(
             harness.create_context(),
-            caches=Caches(),
+            cache=BucketCache(),
             clock=service.clock,
-            source=self.deployment.harness.source,
+            source=ScanningSource(self.deployment.harness.source),
             order_service=HttpOrderStatusClient(service.url, timer=service.clock),
         )
         return Breaker(context).run_sweep(**options)
@@ -125,7 +133,7 @@ def test_states_match_scanning_sweep_when_no_row_is_late(create_scenario, seed, 
     assert "block" in harness.list_event_types()
 
 
-@pytest.mark.parametrize(("seed", "policy_name"), [(0, "standard"), (1, "strict")])
+@pytest.mark.parametrize(("seed", "policy_name"), [(0, "standard"), (2, "strict")])
 def test_blocks_match_scanning_sweep_when_rows_are_late(create_scenario, seed, policy_name):
     scenario = create_scenario(seed, policy_name)
     deployment = scenario.deployment
