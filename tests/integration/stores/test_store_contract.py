@@ -1,6 +1,7 @@
 """The contract of `ports.Store`, on each implementation."""
 
 import pytest
+from msgspec.structs import asdict
 
 from fadebreaker.common.errors import WriteConflictError
 from fadebreaker.domain.controls import FleetControls
@@ -36,8 +37,12 @@ def make_update(filler, stored_record=None, **fields):
 
 
 def test_filler_record_round_trips(store):
+    defaults = asdict(make_state())
+    names = [name for name, default in defaults.items() if default == 0 and name != "attributed_through"]
     state = make_state(
-        **{name: index for index, name in enumerate(make_state().__struct_fields__[:-2], start=1)}
+        **{name: index for index, name in enumerate(names, start=1)},
+        manual_block=(1, 2),
+        maintenance_span=(3, 4),
     )
     record = FillerRecord(
         state=make_state(probation=ProbationState(score=1.5)), note="why", past_blocks=((1, 2),)

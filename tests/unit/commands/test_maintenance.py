@@ -156,6 +156,16 @@ def test_revocation_keeps_maintenance(harness):
     assert (get_stored_end(harness), harness.get_state().level) == (NOW + 5 * MINUTE, 0)
 
 
+def test_filler_in_maintenance_counts_towards_fleet_cap(harness):
+    harness.policy = make_policy(incident_detection=False)
+    harness.add_orders(make_orders(clean=1), make_orders("bolt", faded=5), make_orders("cove", faded=4))
+    add_schedule(harness, "now")
+
+    harness.run_sweep()
+
+    assert harness.list_blocked() == ["bolt"]
+
+
 def test_retired_filler_starts_no_maintenance(harness):
     add_schedule(harness, "in 15m")
     harness.run_command("retire", filler="acme")

@@ -10,7 +10,7 @@ from fadebreaker.common.errors import InvalidInputError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE, YEAR
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from tests.support.factories import NOW, make_orders, make_policy
-from tests.support.harness import FILLERS, BreakerHarness
+from tests.support.harness import FILLERS, BreakerHarness, InterceptingStore
 
 
 def get_stored_end(harness, filler="acme"):
@@ -64,6 +64,29 @@ def test_command_on_retired_filler_is_rejected_and_changes_no_filler(harness, co
         harness.run_command(command, filler=["bolt", "acme"], **fields)
 
     assert harness.list_event_types() == ["retire"]
+
+
+@pytest.mark.parametrize("command", ["unblock", "exempt"])
+def test_command_does_not_end_concurrent_retirement(harness, command):
+    def retire_before_commit(_, method):
+        if method == "commit" and not harness.get_state().is_retired:
+            harness.run_command("retire", filler="acme")
+
+    with pytest.raises(InvalidInputError, match="acme is retired"):
+        harness.run_command(
+            command, filler="acme", store=InterceptingStore(harness.store, retire_before_commit)
+        )
+
+    assert harness.get_state().is_retired
+
+
+def test_retired_filler_with_chain_block_is_omitted_from_run(harness):
+    harness.policy = make_policy(chain_blocks=True)
+    harness.run_sweep()
+    harness.run_command("block", filler="acme", for_="1d", chain=1)
+    harness.run_command("retire", filler="acme")
+
+    assert harness.run_sweep(NOW + HOUR).fillers == []
 
 
 def test_unblock_all_keeps_and_names_retired_filler(harness):

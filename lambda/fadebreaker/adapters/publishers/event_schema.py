@@ -93,8 +93,8 @@ class PublishedEvent(Struct, frozen=True, kw_only=True):
         tuple[int, ...], Meta(description="The `at` of each block or extension that a revocation undoes.")
     ]
     reinstated_blocks: Annotated[
-        list[int], Meta(description="The same, for the revocations that a reinstatement cancels.")
-    ] = []
+        tuple[int, ...], Meta(description="The same, for the revocations that a reinstatement cancels.")
+    ]
 
 
 def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> PublishedEvent:
@@ -120,7 +120,7 @@ def build_published_event(event: AuditEvent, sort_key: str, deployment: str) -> 
         else None,
         cause=event.cause,
         revoked_blocks=event.revoked_blocks,
-        reinstated_blocks=list(event.reinstated_blocks),
+        reinstated_blocks=event.reinstated_blocks,
     )
 
 

@@ -54,18 +54,24 @@ def decide_fleet(
         )
         for filler in fillers
     }
-    # A filler that was retired with a manual block counts on neither side of the cap.
+    new_blocks = {filler for filler, decision in decisions.items() if decision.action is Action.BLOCK}
+    # A manually blocked filler without orders counts on neither side of the cap.
     blocked = [
         filler
         for filler, state in states.items()
-        if state.blocked_until > now and (filler in windows or not state.has_manual_end)
+        if state.enforced_until > now
+        and (filler in windows or not state.has_manual_end)
+        and filler not in new_blocks
     ]
     filler_count = len(windows) + len([filler for filler in blocked if filler not in windows])
     block_quota = compute_block_quota(filler_count=filler_count, blocked_count=len(blocked), policy=policy)
-    new_blocks = [filler for filler, decision in decisions.items() if decision.action is Action.BLOCK]
     if len(new_blocks) > block_quota:
-        new_blocks.sort(key=lambda filler: (-get_max_fade_rate(decisions[filler]), filler))
-        for filler in new_blocks[block_quota:]:
+        # A filler in maintenance is unavailable whether or not it is blocked, so it takes the quota first.
+        ranks = (
+            (states[filler].maintenance_until <= now, -get_max_fade_rate(decisions[filler]), filler)
+            for filler in new_blocks
+        )
+        for _, _, filler in sorted(ranks)[block_quota:]:
             decisions[filler] = withhold_block(decisions[filler])
     return FleetDecision(decisions, block_quota, filler_count, chain_decisions)
 

@@ -51,6 +51,9 @@ class BlockRequest(PreviewableRequest, frozen=True, kw_only=True):
     def changes_state(self) -> bool:
         return not (self.is_preview or self.is_list)
 
+    def __post_init__(self) -> None:
+        _validate_options(self)
+
 
 def _validate_options(request: BlockRequest) -> None:
     has_times = (request.duration, request.start, request.interval) != (None, None, None)
@@ -66,19 +69,20 @@ def _validate_options(request: BlockRequest) -> None:
         )
     if request.interval is not None and request.start is None:
         raise InvalidInputError("block: --every needs --from")
+    if not (request.is_list or request.cancel is not None) and None in (request.filler, request.duration):
+        raise InvalidInputError(f"block: {'--for' if request.filler else 'FILLER'} is required")
 
 
 def block_fillers(
     request: BlockRequest, context: AppContext
 ) -> FillerChange | FillerChangeList | MaintenanceResponse:
-    _validate_options(request)
     if request.cancel is not None:
         return cancel_schedule(request, context, request.cancel)
     if request.is_list:
         view, queries = FleetView(context), list_values(request.filler)
         return list_schedules(view, FillerLookup(view).find_fillers(queries, read_only=True))
-    if request.filler is None or request.duration is None:
-        raise InvalidInputError(f"block: {'--for' if request.filler else 'FILLER'} is required")
+    assert request.filler is not None
+    assert request.duration is not None
     duration_seconds = read_duration("for", request.duration)
     view = FleetView(context)
     names = FillerLookup(view).find_fillers(list_values(request.filler), new=request.new)
@@ -87,7 +91,7 @@ def block_fillers(
         return add_schedules(request, view, names, schedule)
 
     def block_filler(filler: str, state: FillerState, now: int) -> FillerState:
-        if view.get_state(filler, now).exempt_until:
+        if (view.get_state(filler, now) if request.chain else state).exempt_until:
             raise InvalidInputError(
                 f"{names[filler]} is exempt, so it cannot be blocked; run `exempt --clear` first"
             )

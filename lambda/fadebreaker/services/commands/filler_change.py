@@ -44,7 +44,8 @@ def change_fillers(
 ) -> list[FillerChange]:
     def change_state(filler: str, state: FillerState, now: int) -> FillerState:
         if event_type not in (EventType.RETIRE, EventType.RETIRE_CLEAR):
-            reject_retired(names[filler], view.get_state(filler, now))
+            # After a write conflict `view` is outdated, but a chain's `state` does not show a retirement.
+            reject_retired(names[filler], view.get_state(filler, now) if chain_id else state)
         return transition(filler, state, now)
 
     return [

@@ -100,7 +100,8 @@ def plan_run(
         **{
             filler: record
             for filler, record in records.items()
-            if filler in windows or record.state.penalty_until > now or list_blocked_chains(record.state, now)
+            if filler not in retired
+            and (filler in windows or record.state.is_blocked(now) or list_blocked_chains(record.state, now))
         },
         **{filler: update.record for filler, update in revocations.items()},
     }
