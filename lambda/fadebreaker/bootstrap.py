@@ -8,7 +8,7 @@ from functools import cache, partial
 lazy from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
-lazy from boto3 import Session
+lazy from botocore.session import Session
 lazy from mypy_boto3_dynamodb import DynamoDBClient
 
 from fadebreaker.common.errors import InvalidInputError
@@ -19,7 +19,12 @@ from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.context import AppContext, ServiceSettings
 from fadebreaker.services.ports import OrderSource, StateStore
 lazy from fadebreaker.adapters.aws.account import AwsAccount
-lazy from fadebreaker.adapters.aws.clients import build_client_config, create_session, register_json_parser
+lazy from fadebreaker.adapters.aws.clients import (
+    build_client_config,
+    create_client,
+    create_session,
+    register_json_parser,
+)
 lazy from fadebreaker.adapters.aws.deployed_stack import Stack
 lazy from fadebreaker.adapters.aws.table_inspection import register_table_diagnostics
 lazy from fadebreaker.adapters.publishers.logs import LogPublisher
@@ -72,7 +77,7 @@ def create_deployed_context(
     """The context of a stack's function. The live handler has neither a source nor the order service."""
     tables = settings.tables
     config = build_client_config(read_timeout=3 if is_live_handler else 10, validate=False)
-    client = session.client("dynamodb", config=config)
+    client: DynamoDBClient = create_client(session, "dynamodb", config)
     register_json_parser(client)
     register_table_diagnostics(client, list_tables(settings))
     dry_run_tables = tables.select_dry_run_tables()

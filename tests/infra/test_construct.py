@@ -7,7 +7,6 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
-import boto3
 import pytest
 from aws_cdk import Environment, Stack
 from aws_cdk import aws_dynamodb as dynamodb
@@ -17,6 +16,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sns as sns
+from botocore.session import Session
 from botocore.stub import Stubber
 from uv import find_uv_bin
 
@@ -140,8 +140,8 @@ def test_stack_takes_environment(tmp_path):
 
 
 def open_stack(monkeypatch, outputs, name):
-    session = boto3.Session()
-    stubber = Stubber(session.client("cloudformation"))
+    session = Session()
+    stubber = Stubber(session.create_client("cloudformation"))
     description = {
         "StackName": "Quoting",
         "StackStatus": "CREATE_COMPLETE",
@@ -149,7 +149,7 @@ def open_stack(monkeypatch, outputs, name):
         "Outputs": [{"OutputKey": key, "OutputValue": value} for key, value in outputs.items()],
     }
     stubber.add_response("describe_stacks", {"Stacks": [description]}, {"StackName": "Quoting"})
-    monkeypatch.setattr(session, "client", lambda *_, **__: stubber.client)
+    monkeypatch.setattr(session, "create_client", lambda *_, **__: stubber.client)
     with stubber:
         return deployed_stack.Stack(name, session)
 

@@ -17,16 +17,16 @@ CREATE_SETTINGS = (
 CASES = {
     "local commands": (
         "from fadebreaker.cli import backtest, operator_commands, run",
-        {"boto3", "plotly", "rich", "aws_lambda_powertools"},
+        {"botocore", "plotly", "rich", "aws_lambda_powertools"},
     ),
     "backtest": (
         RUN_CLI.format("backtest examples/orders.csv --fillers examples/fillers.csv"),
-        {"boto3", "plotly", "rich", "multiprocessing"},
+        {"botocore", "plotly", "rich", "multiprocessing"},
     ),
     "extract help": (RUN_CLI.format("extract --help"), {"botocore", "urllib3"}),
     "warehouse settings": (CREATE_SETTINGS, {"botocore"}),
     "data api": (
-        f"{CREATE_SETTINGS}; import boto3; open_warehouse(settings, boto3.Session())",
+        f"{CREATE_SETTINGS}; from botocore.session import Session; open_warehouse(settings, Session())",
         {"redshift_connector"},
     ),
     "test fixtures": ("import tests.conftest, tests.support.stores", {"botocore", "duckdb", "moto"}),

@@ -27,8 +27,8 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
-import boto3
 from botocore.awsrequest import AWSResponse
+from botocore.session import Session
 
 from fadebreaker.config.settings import WarehouseSettings
 from tests.support.warehouse import NULL, WarehouseTables
@@ -141,8 +141,8 @@ class PostgresWarehouse(WarehouseTables):
 
 def create_session_with_secret(secret):
     """A session whose Secrets Manager answers, in process, with what `secret()` gives at the time."""
-    session = boto3.Session()
-    session.events.register(
+    session = Session()
+    session.register(
         "before-call.secrets-manager.GetSecretValue",
         lambda **_: (AWSResponse("", 200, {}, None), {"SecretString": secret()}),
     )

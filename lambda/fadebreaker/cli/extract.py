@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import msgspec
 from msgspec.structs import asdict
-lazy from boto3 import Session
+lazy from botocore.session import Session
 lazy from mypy_boto3_dynamodb import DynamoDBClient
 
 from fadebreaker.cli.console import print_json, print_to_stderr, show_progress, track_progress
@@ -36,7 +36,7 @@ from fadebreaker.cli.options import (
 from fadebreaker.cli.output_paths import validate_output_path
 from fadebreaker.cli.parsing import require_integer
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
-lazy from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
+lazy from fadebreaker.adapters.aws.clients import build_client_config, create_client, translate_aws_errors
 lazy from fadebreaker.adapters.aws.table_inspection import find_table_error
 lazy from fadebreaker.adapters.formats.fillers_file import write_fillers
 lazy from fadebreaker.adapters.formats.order_files import write_order_file
@@ -196,10 +196,11 @@ def _open_source(settings: WarehouseSettings | PostedOrdersSettings, session: Se
 
 
 def _create_dynamodb_client(session: Session) -> DynamoDBClient:
-    if not session.region_name:
+    if not session.get_config_variable("region"):
         raise InvalidInputError("no AWS region is set; give --region, or a --profile that has one")
     with translate_aws_errors("DynamoDB"):
-        return session.client("dynamodb", config=build_client_config())
+        client: DynamoDBClient = create_client(session, "dynamodb", build_client_config())
+        return client
 
 
 def _read_directory(session: Session, table: str) -> Mapping[str, str]:

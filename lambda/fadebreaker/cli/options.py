@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 from msgspec import Struct
-lazy from boto3 import Session
+lazy from botocore.session import Session
 
 from fadebreaker.cli.console import print_to_stderr
 from fadebreaker.cli.parsing import NonRepeatableOption, StrictCommand

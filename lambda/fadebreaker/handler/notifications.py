@@ -7,7 +7,12 @@ from typing import Any
 
 import msgspec
 
-from fadebreaker.adapters.aws.clients import build_client_config, create_session, translate_aws_errors
+from fadebreaker.adapters.aws.clients import (
+    build_client_config,
+    create_client,
+    create_session,
+    translate_aws_errors,
+)
 from fadebreaker.adapters.publishers.event_schema import PublishedEvent, build_published_event
 from fadebreaker.adapters.publishers.eventbridge import MAX_ENTRIES_PER_REQUEST, put_events
 from fadebreaker.adapters.publishers.logs import logger
@@ -100,4 +105,4 @@ def _get_settings() -> NotificationSettings:
 
 @cache
 def _get_client(service: Any) -> Any:
-    return create_session().client(service, config=build_client_config(read_timeout=5, attempts=3))
+    return create_client(create_session(), service, build_client_config(read_timeout=5, attempts=3))

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import boto3
 import pytest
 from botocore.awsrequest import AWSResponse
+from botocore.session import Session
 from msgspec.structs import replace
 
 from fadebreaker.adapters.aws.deployed_stack import Stack
@@ -46,13 +47,13 @@ def api(monkeypatch):
 @pytest.fixture
 def directory(monkeypatch):
     """Maps addresses to fillers, and answers DynamoDB's Scan."""
-    fillers_by_address, session = {}, boto3.Session()
+    fillers_by_address, session = {}, Session()
 
     def scan(**_):
         items = [{"pk": {"S": key}, "filler": {"S": filler}} for key, filler in fillers_by_address.items()]
         return AWSResponse("", 200, {}, None), {"Items": items}
 
-    session.events.register("before-call.dynamodb.Scan", scan)
+    session.register("before-call.dynamodb.Scan", scan)
     monkeypatch.setattr(extract, "create_aws_session", lambda _: session)
     return fillers_by_address
 
@@ -321,7 +322,7 @@ def test_extract_writes_distinct_filler_ids_without_credentials(monkeypatch, dep
     ]
     with FakeDynamoDB() as dynamodb, FakeOrderService() as service:
         monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", dynamodb.url)
-        table = PostedOrdersTable(boto3.Session().client("dynamodb"))
+        table = PostedOrdersTable(boto3.client("dynamodb"))
         table.post_orders(orders)
         table.resolve_row(orders[0].order_hash, "FILLED", fillBlock=102)
         service.set_order_status(orders[1], "filled", fillBlock=-1)

@@ -1,8 +1,8 @@
 import json
 import threading
 
-import boto3
 import pytest
+from botocore.session import Session
 
 from fadebreaker.adapters.aws.deployed_stack import Stack
 from fadebreaker.adapters.aws.queue_sender import send_messages
@@ -52,9 +52,7 @@ def test_send_delivers_every_order_once_with_fades_last(
     fades, fills = make_orders(faded=25, every=100), make_orders(clean=fill_count)
     write_order_file(tmp_path / "orders.parquet", fades + fills)
     monkeypatch.setattr(Stack, "__init__", lambda *_: None)
-    monkeypatch.setattr(
-        Stack, "send_messages", lambda _, bodies: send_messages(boto3.Session(), queue.url, bodies)
-    )
+    monkeypatch.setattr(Stack, "send_messages", lambda _, bodies: send_messages(Session(), queue.url, bodies))
 
     assert main(["send", str(tmp_path), "--stack", "test"]) == 0
 
@@ -66,7 +64,7 @@ def test_send_delivers_every_order_once_with_fades_last(
 def test_send_messages_makes_concurrent_requests(queue):
     queue.barrier = threading.Barrier(4)
 
-    send_messages(boto3.Session(), queue.url, map(str, range(40)))
+    send_messages(Session(), queue.url, map(str, range(40)))
 
     assert (len(queue.bodies), queue.barrier.broken) == (40, False)
 
@@ -76,6 +74,6 @@ def test_send_messages_stops_consuming_input_after_error(queue):
     bodies = map(str, range(10_000))
 
     with pytest.raises(ServiceUnavailableError, match=r"the live queue: .*AccessDenied"):
-        send_messages(boto3.Session(), queue.url, bodies)
+        send_messages(Session(), queue.url, bodies)
 
     assert int(next(bodies)) < 1000

@@ -8,9 +8,9 @@ import subprocess
 import threading
 import time
 
-import boto3
 import pytest
 import redshift_connector
+from botocore.session import Session
 from botocore.stub import Stubber
 
 from fadebreaker.adapters.sources.redshift import connector, open_warehouse
@@ -89,15 +89,15 @@ def test_invalid_secret_is_not_shown(tables, text):
     assert error_info.value.__suppress_context__
 
 
-class StubbedSession(boto3.Session):
+class StubbedSession(Session):
     """Expects exactly these calls: (service, method, request, response)."""
 
     def __init__(self, calls):
         super().__init__()
         self.calls, self.stubbers = calls, []
 
-    def client(self, service, **options):
-        client = super().client(service, **options)
+    def create_client(self, service, **options):
+        client = super().create_client(service, **options)
         self.stubbers.append(stubber := Stubber(client))
         for _, method, request, response in (call for call in self.calls if call[0] == service):
             stubber.add_response(method, response, request)

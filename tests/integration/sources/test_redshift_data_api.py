@@ -1,8 +1,8 @@
 import csv
 
-import boto3
 import pytest
 from botocore.exceptions import ClientError
+from botocore.session import Session
 
 from fadebreaker.adapters.sources.redshift import data_api, open_warehouse
 from fadebreaker.adapters.sources.redshift.query import Warehouse
@@ -16,7 +16,7 @@ from tests.support.warehouse import DuckWarehouse
 
 EXECUTE, DESCRIBE, RESULT = "ExecuteStatement", "DescribeStatement", "GetStatementResultV2"
 CANCEL = "CancelStatement"
-SESSION = boto3.Session()
+SESSION = Session()
 
 
 @pytest.fixture
@@ -197,4 +197,4 @@ def test_fake_api_rejects_request_outside_service_model(api, invalid_fields):
     request = {"Sql": "SELECT 1", "Database": "dev", "ClusterIdentifier": "main"} | invalid_fields
 
     with pytest.raises(ClientError, match="ValidationException"):
-        SESSION.client("redshift-data").execute_statement(**request)
+        SESSION.create_client("redshift-data").execute_statement(**request)

@@ -1,5 +1,5 @@
-import boto3
 import pytest
+from botocore.session import Session
 
 from fadebreaker.adapters.sources.redshift import open_warehouse
 from fadebreaker.common.errors import InvalidInputError
@@ -44,4 +44,4 @@ def test_open_warehouse_rejects_missing_region(monkeypatch):
     monkeypatch.delenv("AWS_REGION")
 
     with pytest.raises(InvalidInputError, match="region"):
-        open_warehouse(WarehouseSettings(cluster="main"), boto3.Session())
+        open_warehouse(WarehouseSettings(cluster="main"), Session())

@@ -6,18 +6,27 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
-from boto3 import Session
 from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, InvalidRegionError, ProfileNotFound
+from botocore.session import Session
 
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
 
 
 def create_session(profile: str | None = None, region: str | None = None) -> Session:
+    """A botocore session: importing boto3 takes about 50 ms more."""
+    session = Session(profile=profile)
+    if region := region or os.environ.get("AWS_REGION"):  # the AWS CLI reads AWS_REGION; botocore does not
+        session.set_config_variable("region", region)
     with translate_aws_errors("AWS settings"):
-        # The AWS CLI reads AWS_REGION; boto3 does not.
-        return Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
+        session.get_scoped_config()  # raises an error for an unknown profile or an invalid file
+    return session
+
+
+def create_client(session: Session, service: str, config: Config, region: str | None = None) -> Any:
+    """The class is generated at run time, so the caller declares the client's type."""
+    return session.create_client(service, region_name=region, config=config)
 
 
 def register_json_parser(client: BaseClient) -> None:

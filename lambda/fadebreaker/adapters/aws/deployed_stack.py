@@ -5,10 +5,17 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-from boto3 import Session
+from botocore.session import Session
+lazy from mypy_boto3_cloudformation import CloudFormationClient
 lazy from mypy_boto3_dynamodb import DynamoDBClient
+lazy from mypy_boto3_lambda import LambdaClient
 
-from fadebreaker.adapters.aws.clients import build_client_config, register_json_parser, translate_aws_errors
+from fadebreaker.adapters.aws.clients import (
+    build_client_config,
+    create_client,
+    register_json_parser,
+    translate_aws_errors,
+)
 from fadebreaker.adapters.sources.filler_directory import DynamoDirectory
 from fadebreaker.adapters.stores.dry_run import open_cron_stores
 from fadebreaker.adapters.stores.dynamodb import DynamoStore
@@ -47,13 +54,15 @@ def _select_outputs(
 class Stack:
     def __init__(self, name: str, session: Session) -> None:
         """`name` is STACK, or STACK/CONSTRUCT_ID if the stack contains several breakers."""
-        if not session.region_name:
+        if not session.get_config_variable("region"):
             raise InvalidInputError("no AWS region is set; give --region, or a --profile that has one")
         name, _, construct_id = (name, "", "") if name.startswith("arn:") else name.partition("/")
         self._name, self._session = name, session
-        stack_label = f"stack {name!r} in {session.region_name}"
+        stack_label = f"stack {name!r} in {session.get_config_variable('region')}"
         with translate_aws_errors(stack_label):
-            cloudformation = session.client("cloudformation", config=build_client_config(attempts=3))
+            cloudformation: CloudFormationClient = create_client(
+                session, "cloudformation", build_client_config(attempts=3)
+            )
             try:
                 stack = cloudformation.describe_stacks(StackName=name)["Stacks"][0]
             except cloudformation.exceptions.ClientError as error:
@@ -77,7 +86,7 @@ class Stack:
 
     @cached_property
     def _dynamodb(self) -> DynamoDBClient:
-        client = self._session.client("dynamodb", config=build_client_config(validate=False))
+        client: DynamoDBClient = create_client(self._session, "dynamodb", build_client_config(validate=False))
         register_json_parser(client)
         return client
 
@@ -87,7 +96,7 @@ class Stack:
     def get_settings(self) -> RuntimeSettings:
         """The deployed function's settings. Needs `lambda:GetFunctionConfiguration`."""
         with translate_aws_errors(f"the settings of stack {self._name!r}"):
-            client = self._session.client("lambda", config=build_client_config(attempts=3))
+            client: LambdaClient = create_client(self._session, "lambda", build_client_config(attempts=3))
             function = client.get_function_configuration(FunctionName=self._outputs[StackOutput.FUNCTION])
         encoded = function.get("Environment", {}).get("Variables", {}).get(ENVIRONMENT_VARIABLE, "")
         try:
@@ -135,15 +144,15 @@ class Stack:
         """None if STS cannot be reached, which must not keep an operator from acting."""
         try:
             with translate_aws_errors("STS"):
-                sts = self._session.client("sts", config=build_client_config(read_timeout=3, attempts=1))
-                return sts.get_caller_identity()["Arn"]
+                sts = create_client(self._session, "sts", build_client_config(read_timeout=3, attempts=1))
+                return str(sts.get_caller_identity()["Arn"])
         except ServiceUnavailableError:
             return None
 
     def invoke_sweep_function(self, event: dict[str, Any]) -> bytes:
         with translate_aws_errors("the sweep function"):
-            client = self._session.client(
-                "lambda", config=build_client_config(read_timeout=_LONGEST_RUN_SECONDS, attempts=1)
+            client: LambdaClient = create_client(
+                self._session, "lambda", build_client_config(read_timeout=_LONGEST_RUN_SECONDS, attempts=1)
             )
             reply = client.invoke(
                 FunctionName=self._outputs[StackOutput.FUNCTION], Payload=msgspec.json.encode(event)

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
 from typing import Any
 
-from boto3 import Session
 from botocore.config import Config
+from botocore.session import Session
+lazy from mypy_boto3_sqs import SQSClient
 
-from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
+from fadebreaker.adapters.aws.clients import build_client_config, create_client, translate_aws_errors
 
 THREAD_COUNT = 16
 _MESSAGES_PER_REQUEST = 10  # the limit of SendMessageBatch
@@ -26,6 +27,6 @@ def send_messages(session: Session, queue_url: str, bodies: Iterable[str]) -> No
 
     with translate_aws_errors("the live queue"), ThreadPoolExecutor(THREAD_COUNT) as executor:
         config = build_client_config(validate=False).merge(Config(max_pool_connections=THREAD_COUNT))
-        client = session.client("sqs", config=config)
+        client: SQSClient = create_client(session, "sqs", config)
         batches = batched(bodies, _MESSAGES_PER_REQUEST, strict=False)
         deque(executor.map(send_batch, batches, buffersize=2 * THREAD_COUNT), maxlen=0)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from boto3 import Session
 from botocore.exceptions import ClientError
+from botocore.session import Session
 
-from fadebreaker.adapters.aws.clients import build_client_config, translate_aws_errors
+from fadebreaker.adapters.aws.clients import build_client_config, create_client, translate_aws_errors
 from fadebreaker.adapters.formats.input_files import InputFile, check_byte_count
 from fadebreaker.adapters.formats.input_paths import (
     MAX_MANIFEST_BYTES,
@@ -35,7 +35,7 @@ def download_objects(
     urls: Sequence[str], directory: Path, create_session: Callable[[], Session] | None
 ) -> list[InputFile]:
     with translate_aws_errors("S3"):
-        client: Any = (create_session or Session)().client("s3", config=build_client_config(read_timeout=30))
+        client = create_client((create_session or Session)(), "s3", build_client_config(read_timeout=30))
     sizes: dict[tuple[str, str], int] = {}
     for url in urls:
         sizes |= _find_objects(client, url)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 lazy from tempfile import TemporaryDirectory
 
-lazy from boto3 import Session
+lazy from botocore.session import Session
 
 from fadebreaker.adapters.formats.input_files import InputFile, check_byte_count, select_nonempty_files
 from fadebreaker.adapters.formats.input_paths import S3_SCHEME, STANDARD_INPUT, InputPath, parse_partitions

@@ -7,7 +7,7 @@ from itertools import islice
 
 import redshift_connector
 from redshift_connector.error import Error as DriverError
-lazy from boto3 import Session
+lazy from botocore.session import Session
 
 from fadebreaker.adapters.aws.clients import translate_aws_errors
 from fadebreaker.adapters.sources.order_rows import Rows

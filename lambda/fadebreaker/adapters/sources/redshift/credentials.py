@@ -6,9 +6,10 @@ The driver can request these from AWS itself, but not with the caller's session,
 from collections.abc import Callable
 
 import msgspec
-lazy from boto3 import Session
+lazy from botocore.session import Session
+lazy from mypy_boto3_secretsmanager import SecretsManagerClient
 
-from fadebreaker.adapters.aws.clients import build_client_config
+from fadebreaker.adapters.aws.clients import build_client_config, create_client
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.config.warehouse import WarehouseSettings
 
@@ -23,7 +24,7 @@ class Login(msgspec.Struct, frozen=True):
 
 class ClusterProvider:
     def __init__(self, identifier: str, settings: WarehouseSettings, session: Session) -> None:
-        self._client = session.client("redshift", config=build_client_config(attempts=3))
+        self._client = create_client(session, "redshift", build_client_config(attempts=3))
         self._identifier = identifier
         self._settings = settings
 
@@ -44,7 +45,7 @@ class ClusterProvider:
 
 class WorkgroupProvider:
     def __init__(self, name: str, settings: WarehouseSettings, session: Session) -> None:
-        self._client = session.client("redshift-serverless", config=build_client_config(attempts=3))
+        self._client = create_client(session, "redshift-serverless", build_client_config(attempts=3))
         self._name = name
         self._settings = settings
 
@@ -62,8 +63,8 @@ class WorkgroupProvider:
 class SecretProvider:
     def __init__(self, arn: str, session: Session) -> None:
         region = arn.split(":")[3]
-        self._client = session.client(
-            "secretsmanager", region_name=region, config=build_client_config(attempts=3)
+        self._client: SecretsManagerClient = create_client(
+            session, "secretsmanager", build_client_config(attempts=3), region
         )
         self._arn = arn
 

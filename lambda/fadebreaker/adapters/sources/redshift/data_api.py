@@ -8,9 +8,15 @@ from math import ceil
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
-lazy from boto3 import Session
+lazy from botocore.session import Session
+lazy from mypy_boto3_redshift_data import RedshiftDataAPIServiceClient
 
-from fadebreaker.adapters.aws.clients import build_client_config, register_json_parser, translate_aws_errors
+from fadebreaker.adapters.aws.clients import (
+    build_client_config,
+    create_client,
+    register_json_parser,
+    translate_aws_errors,
+)
 from fadebreaker.adapters.sources.order_rows import Rows
 from fadebreaker.adapters.sources.redshift.query import RESULT_COLUMNS
 from fadebreaker.common.errors import ServiceUnavailableError
@@ -29,7 +35,7 @@ class DataApiBackend:
         self._long_poll_seconds = min(_LONG_POLL_SECONDS, self._timeout_seconds)
         # botocore repeats one ClientToken through its retries, so a retry starts no second statement.
         config = build_client_config(read_timeout=self._long_poll_seconds + 5, attempts=3, validate=False)
-        self._client = session.client("redshift-data", config=config)
+        self._client: RedshiftDataAPIServiceClient = create_client(session, "redshift-data", config)
         register_json_parser(self._client)
         target = {
             "Database": settings.database,
