@@ -158,21 +158,21 @@ def list_segment_keys(harness, bucket):
 
 
 def test_warm_run_appends_only_new_orders_and_reads_no_segment(dynamodb_harness, fake_dynamodb):
-    harness, written_items = dynamodb_harness, []
+    harness, written_items, read_keys = dynamodb_harness, [], []
     harness.add_orders(make_orders(clean=140, every=600))
     harness.run_sweep()
 
     def record_items(operation, request):
-        written_items.extend(
-            action["Put"]["Item"] for action in request.get("TransactItems", ()) if "Put" in action
-        )
+        if operation == "Query":
+            read_keys.append(request["ExpressionAttributeValues"][":partition_key"]["S"])
+        puts = [action["Put"]["Item"] for action in request.get("TransactItems", ()) if "Put" in action]
+        written_items.extend(item for item in puts if item["pk"]["S"].startswith("history#"))
 
     fake_dynamodb.before = record_items
-    fake_dynamodb.calls.clear()
     harness.add_orders([order := make_order(deadline=NOW + MINUTE)])
     harness.run_sweep(NOW + HOUR)
 
-    assert "Query" not in fake_dynamodb.calls
+    assert set(read_keys).isdisjoint(items.SEGMENT_PARTITIONS)
     assert [item["pk"]["S"] for item in written_items] == [items.get_segment_partition(NOW), "history#index"]
     segment = items.decode_segment(b64decode(written_items[0]["body"]["B"]))
     assert [(entry.order, entry.filler, entry.known_at) for entry in segment.entries] == [

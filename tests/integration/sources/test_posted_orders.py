@@ -10,6 +10,8 @@ from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.orders.order import OrderStatus
 from fadebreaker.services.extract import OrderExtractor
+from fadebreaker.services.history.items import get_bucket, get_segment_partition
+from fadebreaker.services.records import ItemWrite
 from tests.support.dynamodb import FakeServiceError
 from tests.support.factories import make_address, make_order, make_order_hash, make_policy
 from tests.support.order_service import FakeOrderService
@@ -99,6 +101,21 @@ def test_underfunded_order_stays_excluded_when_seen_before_rewrite(deployment):
     deployment.restart_process()
 
     assert deployment.run_sweep(MINUTE).counts.excluded == 3
+
+
+def test_underfunded_order_is_no_fade_after_its_segment_becomes_unreadable(deployment):
+    [order, *_] = deployment.post_orders(faded=3, ending=START - 5, status=OrderStatus.UNDERFUNDED)
+    deployment.run_sweep()
+    store, partition = deployment.harness.store, get_segment_partition(get_bucket(order.deadline))
+    store.replace_items(
+        [ItemWrite((partition, key), b"corrupt", START + DAY) for key, _ in store.iterate_items(partition)],
+        [],
+    )
+    deployment.restart_process()
+
+    report = deployment.run_sweep(10 * MINUTE)
+
+    assert (report.health.unreadable_bucket_count, deployment.harness.list_blocked()) == (1, [])
 
 
 def test_row_filler_overrides_directory(deployment):

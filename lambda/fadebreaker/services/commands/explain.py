@@ -63,6 +63,14 @@ class ExplainRequest(Request, frozen=True, kw_only=True):
     shadow: bool = False
     chain: ChainId | None = None
 
+    def __post_init__(self) -> None:
+        if not (self.filler or self.order):
+            raise InvalidInputError("explain: FILLER is required, unless you give --order")
+        if self.order and (self.filler or self.shadow or (self.at, self.chain) != (None, None)):
+            raise InvalidInputError(
+                "explain: --order identifies the orders by itself; omit FILLER, --at, --chain and --shadow"
+            )
+
 
 class BlockEvent(Struct, frozen=True, kw_only=True):
     """An event that started, changed or revoked the block that `explain` describes."""
@@ -114,13 +122,7 @@ def explain_fillers(
     request: ExplainRequest, context: AppContext
 ) -> Explanation | ExplanationList | OrderExplanationList:
     if request.order:
-        if request.filler or request.at is not None or request.shadow:
-            raise InvalidInputError(
-                "explain: --order identifies the orders by itself; omit FILLER, --at and --shadow"
-            )
         return explain_orders(read_order_ids(request.order), context)
-    if not request.filler:
-        raise InvalidInputError("explain: give a filler, or --order")
     now = context.clock()
     time = now if request.at is None else read_time("at", request.at, now)
     if time > now:

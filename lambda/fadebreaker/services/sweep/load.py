@@ -85,7 +85,7 @@ def load_orders(run: Run, iterate_messages: Callable[..., Iterable[Order]] | Non
         merged_count += max(merged_message_count - stored_message_count, 0)
     unanswered_orders: list[Order] = []
     if client := context.order_service:
-        rows, unanswered_orders = _resolve_statuses(run, client, rows, coverage)
+        rows, unanswered_orders = _resolve_statuses(run, client, rows, coverage, history)
         unanswered_hashes = frozenset(order.order_hash for order in unanswered_orders) - {""}
         coverage = replace(coverage, needs_status=True, unanswered_hashes=unanswered_hashes)
     observation = Observation(
@@ -203,7 +203,7 @@ def get_newest_post_time(batch: OrderBatch, now: int, policy: Policy) -> int:
 
 
 def _resolve_statuses(
-    run: Run, client: OrderStatusClient, rows: list[Order], coverage: Coverage
+    run: Run, client: OrderStatusClient, rows: list[Order], coverage: Coverage, history: OrderHistory
 ) -> tuple[list[Order], list[Order]]:
     """Return the rows with every known status, and the orders that have none for lack of a response."""
     context, now, last_run = run.context, run.now, run.fleet_record.last_run
@@ -211,6 +211,9 @@ def _resolve_statuses(
     requested_orders = select_status_requests(
         rows, coverage, since=since, previous_run_at=last_run.at if last_run else now, now=now, policy=policy
     )
+    # An unreadable segment may hold `insufficient-funds`, for which the service now answers `expired`.
+    for start, end in history.unreadable_spans:
+        requested_orders = [order for order in requested_orders if not start <= order.deadline < end]
     if not requested_orders:
         return rows, []
     response = client.fetch_statuses(requested_orders)
