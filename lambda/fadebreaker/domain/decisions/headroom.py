@@ -11,7 +11,7 @@ from fadebreaker.common.timestamps import HOUR
 from fadebreaker.domain.decisions.fleet import decide_fleet
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.decisions.scopes import get_scope_state
-from fadebreaker.domain.decisions.scoring import Scores
+from fadebreaker.domain.decisions.scoring import Scores, are_clean_fills_missing
 from fadebreaker.domain.decisions.state import FillerState
 from fadebreaker.domain.decisions.transitions import Action, Decision
 from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow, create_order_stub
@@ -106,6 +106,8 @@ def is_warning_due(
         bool(headroom and headroom <= NEAR_THRESHOLD_FADE_COUNT and fade_count)
         and can_be_blocked(decision.state, now)
         and now >= warned_at + WARNING_INTERVAL_SECONDS
+        # A feed that drops clean fills causes no block, so it must cause no warning.
+        and not are_clean_fills_missing(window, decision.state.evaluation_watermark)
         and (
             fade_count > (previous.fade_count if previous else 0)
             or window.fade_deadlines[-1] > max(decision.before.evaluation_watermark, warned_at)
