@@ -1,10 +1,10 @@
 """The composition root: the only module that chooses adapters and the stages of a sweep."""
 
-import getpass
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+lazy import getpass
 lazy from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace

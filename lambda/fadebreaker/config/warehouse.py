@@ -1,8 +1,8 @@
 """The settings of the Redshift source."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address
 from typing import Annotated, Literal
+lazy from ipaddress import ip_address
 
 from msgspec import Meta, Struct
 

@@ -89,10 +89,11 @@ def parse_filler_id(cell: str) -> str:
 
 def parse_order_hash(cell: str) -> str:
     """Return 0x and 64 lower-case digits, or "". A second notation would split one order into two."""
-    text = cell.strip()
+    if not (text := cell.strip()):
+        return ""
     if order_hash := normalize_order_hash(text):
         return "" if order_hash == _ZERO_HASH else order_hash
-    if text and parse_text(text) and not _ZERO.fullmatch(text):
+    if parse_text(text) and not _ZERO.fullmatch(text):
         raise ValueError(_HASH_ERROR)
     return ""
 

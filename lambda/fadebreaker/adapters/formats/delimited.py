@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import batched, chain, islice
+from itertools import chain, islice
 from typing import Any, TextIO, override
 
 from fadebreaker.adapters.formats.cell_parsers import normalize_name
@@ -54,11 +54,11 @@ class DelimitedTable(Table):
     @override
     def read_batches(self, columns: Collection[str]) -> Iterator[ColumnBatch]:
         indexes = self.find_column_indexes(columns)
-        for batch in batched(self._parse_rows(), _BATCH_ROW_COUNT, strict=False):
-            line_numbers, rows = zip(*batch, strict=True)
-            cells = list(zip(*rows, strict=True))
+        parsed_rows = self._parse_rows()
+        while rows := dict(islice(parsed_rows, _BATCH_ROW_COUNT)):
+            cells = list(zip(*rows.values(), strict=True))
             yield ColumnBatch(
-                {name: _unescape_formulas(cells[index]) for name, index in indexes.items()}, line_numbers
+                {name: _unescape_formulas(cells[index]) for name, index in indexes.items()}, tuple(rows)
             )
 
     def _parse_rows(self) -> Iterator[tuple[int, list[str]]]:
