@@ -26,8 +26,8 @@ def list_contents(store):
 
 def list_rows(harness):
     """The records as the cron or release 0.2.0 reads them."""
-    tables = replace(harness.tables, operations=harness.tables.outcomes)
-    return list_contents(DynamoStore(harness.client, tables))
+    tables = replace(harness.tables, operations="missing")
+    return list_contents(DynamoStore(harness.client, tables, rows_only=True))
 
 
 def get_evaluation_items(harness, dynamodb):

@@ -17,6 +17,6 @@ def open_cron_stores(client: DynamoDBClient, tables: TableNames, *, read_only: b
     if not (dry_run_tables := tables.select_dry_run_tables()):
         return None
     return CronStores(
-        rows=DynamoStore(client, replace(dry_run_tables, state=tables.state), read_only=True),
+        rows=DynamoStore(client, replace(dry_run_tables, state=tables.state), read_only=True, rows_only=True),
         recorded=DynamoStore(client, dry_run_tables, shadow=True, read_only=read_only),
     )

@@ -61,11 +61,18 @@ _TRANSIENT_CANCELLATION_CODES = {
 
 class DynamoStore(DocumentStore):
     def __init__(
-        self, client: DynamoDBClient, tables: TableNames, *, shadow: bool = False, read_only: bool = False
+        self,
+        client: DynamoDBClient,
+        tables: TableNames,
+        *,
+        shadow: bool = False,
+        read_only: bool = False,
+        rows_only: bool = False,
     ) -> None:
+        """With `rows_only`, records lack their evaluations, and reading one needs no operations table."""
         super().__init__(shadow=shadow)
         self._client = client
-        self._read_only = read_only
+        self._read_only, self._rows_only = read_only, rows_only
         self._state_table = str(tables.shadow) if shadow else tables.state
         self._tables = {"operations": tables.operations, "outcomes": tables.outcomes}
         self._controls_key = _build_key("controls", "controls")
@@ -111,7 +118,8 @@ class DynamoStore(DocumentStore):
 
     def _read_evaluations(self) -> StoredEvaluations:
         """Call it before reading a row, so that a write conflicts with any evaluation that it has missed."""
-        return decode_evaluations(dict(self.iterate_items(self._evaluations_partition)))
+        items = () if self._rows_only else self.iterate_items(self._evaluations_partition)
+        return decode_evaluations(dict(items))
 
     def requires_row_write(self, update: RecordUpdate) -> bool:
         return not is_evaluation_only(update)
