@@ -133,7 +133,7 @@ def create_doctor_target(
             del tables["state"]
 
     def open_store(names: TableNames) -> StateStore:
-        return DynamoStore(account.dynamodb, names, read_only=True)
+        return DynamoStore(account.dynamodb, names, read_only=True, rows_only=True)
 
     return DoctorTarget(
         settings=settings,
