@@ -311,3 +311,14 @@ def test_shadow_policy_with_chain_blocks_is_compared_by_scope():
         (CHAIN_ID, "policy_setting", "chain_blocks"),
         (None, "policy_setting", "chain_blocks"),
     ]
+
+
+def test_chain_state_is_unchanged_while_the_chain_has_no_new_orders(blocked):
+    """A change would rewrite the filler's row in every sweep."""
+    for now in (NOW + HOUR, BLOCK_END + HOUR, BLOCK_END + 2 * HOUR):
+        chains = blocked.get_state().chains
+        blocked.add_orders([make_order(deadline=now - MINUTE)])
+        blocked.run_sweep(now)
+
+        # The first sweep after the block counts the fades from before it.
+        assert blocked.get_state().chains == chains or now == BLOCK_END + HOUR

@@ -84,19 +84,37 @@ def _decide_chains(
     policy: Policy,
     overdue: OverdueOrders | None,
 ) -> list[Decision]:
-    """Decide for each chain that has a state, and for each that is failing for the first time."""
+    """Decide for each chain that is failing or recovering. Any other is unchanged, and costs no row write."""
     if state.is_superseded(now):
         return []
-    chains = list(state.chains)
-    if policy.chain_blocks and state.exempt_until <= now:
-        chain_ids = list_candidate_chains(window, state.evaluation_watermark) - {
-            chain.chain_id for chain in chains
-        }
-        candidates = [get_scope_state(state, chain_id) for chain_id in sorted(chain_ids)]
-        chains += [chain for chain in candidates if detect_chain_failure(window, chain, now, policy, overdue)]
-    # An exemption covers every chain.
-    policy = replace(policy, chain_blocks=False) if chains and state.exempt_until > now else policy
-    return [decide_transition(window, chain, now, loaded_through, policy, overdue) for chain in chains]
+    recovering_ids = {chain.chain_id for chain in state.chains if _is_recovering(window, chain, now)}
+    if state.exempt_until > now:  # an exemption covers every chain
+        policy = replace(policy, chain_blocks=False)
+    candidate_ids = (
+        list_candidate_chains(window, state.evaluation_watermark) if policy.chain_blocks else set()
+    )
+    chains = [
+        replace(get_scope_state(state, chain_id), evaluation_watermark=state.evaluation_watermark)
+        for chain_id in sorted(filter(None, recovering_ids | candidate_ids))
+    ]
+    return [
+        decide_transition(window, chain, now, loaded_through, policy, overdue)
+        for chain in chains
+        if chain.chain_id in recovering_ids
+        or (not chain.is_blocked(now) and detect_chain_failure(window, chain, now, policy, overdue))
+    ]
+
+
+def _is_recovering(window: SlidingWindow, chain: FillerState, now: int) -> bool:
+    """Whether `chain` has a level, and orders that its recovery has not counted."""
+    return (
+        chain.level > 0
+        and not chain.is_blocked(now)
+        and any(
+            order.order.chain_id == chain.chain_id
+            for order in window.list_all_orders(chain.recovery_watermark)
+        )
+    )
 
 
 def _apply_chain_caps(

@@ -143,7 +143,7 @@ def _decide_chain(
 ) -> Decision:
     chain_window, chain_policy = select_window(window, before, policy), replace(policy, probation=False)
     scores, state = compute_scores(chain_window, before, now, loaded_through, chain_policy, overdue)
-    if state.is_blocked(now):  # unchanged, so that the filler's row is not written
+    if state.is_blocked(now):
         return Decision(Action.KEEP, Reason.STILL_BLOCKED, scores, before, before)
     failure = detect_chain_failure(window, before, now, policy, overdue) if policy.chain_blocks else None
     if failure is None or are_clean_fills_missing(chain_window, loaded_through):
