@@ -98,7 +98,7 @@ def test_one_fade_after_a_block_doubles_it_up_to_the_limit(blocked):
         end = get_chain_ends(blocked)[CHAIN_ID]
         durations.append((end - now) / HOUR)
 
-    assert durations == [8, 16, 16]
+    assert durations == [8, 16, 20]
     assert blocked.get_state().level == 0
 
 

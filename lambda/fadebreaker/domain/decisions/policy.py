@@ -47,9 +47,9 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     # Chain blocks
     chain_blocks: bool = False
-    chain_score: Step = 8
+    chain_score: Step = 9.5
     chain_block_seconds: StrictBlockSeconds = 4 * HOUR
-    chain_max_block_seconds: StrictBlockSeconds = 16 * HOUR
+    chain_max_block_seconds: StrictBlockSeconds = 20 * HOUR
 
     # Recovery
     lag_seconds: Seconds = 2 * HOUR
