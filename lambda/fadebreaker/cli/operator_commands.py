@@ -49,7 +49,7 @@ _fillers_argument = partial(
     click.argument,
     "fillers",
     nargs=-1,
-    help="One or more fillers: an id, a display name, whole words of one, or an address.",
+    help="One or more fillers: an id, a name, whole words of either, or an address.",
 )
 _required_fillers = _fillers_argument(required=True, metavar="FILLER...")
 _optional_fillers = _fillers_argument(metavar="[FILLER...]")
@@ -61,7 +61,7 @@ _dry_run_flag = flag_option("--dry-run", help="Show the changes, but store nothi
 
 
 @define_command
-@flag_option("--blocked", help="List only the blocked fillers, one name per line.")
+@flag_option("--blocked", help="List only the blocked fillers, one display name per line.")
 @flag_option("--retired", help="List the retired fillers instead of the others.")
 @_read_options
 def show_status(blocked: bool, retired: bool, options: OperatorOptions) -> None:
@@ -209,6 +209,7 @@ def retire_fillers(
 @flag_option("--list", "list_excuses", help="List the excuses and the detected incidents.")
 @click.option(
     "--withdraw",
+    metavar="ID",
     cls=NonRepeatableOption,
     type=require_integer(0, 2**53),
     help="Withdraw the excuse, or dismiss the incident, with this id.",
