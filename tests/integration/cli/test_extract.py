@@ -161,6 +161,7 @@ def test_extract_omits_and_counts_pending_orders(api, capsys):
         **{"since": NOW - 9 * HOUR, "loaded_through": loaded_through, "orders": 2},
         **{"requested_since": NOW - 3 * DAY, "unconfirmed_written": 1, "unconfirmed_ignored": 0},
         **{"not_loaded": 1, "chain_behind": 1, "unanswered": 0, "invalid": 1},
+        **{"history": None, "pending": 0, "unattributed": 0},
         "problems": ["quote broken: column deadline: is blank"],
     }
     main(CLUSTER)
