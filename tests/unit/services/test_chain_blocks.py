@@ -102,6 +102,15 @@ def test_one_fade_after_a_block_doubles_it_up_to_the_limit(blocked):
     assert blocked.get_state().level == 0
 
 
+def test_long_failure_is_detected_when_its_last_fades_have_no_fill_between_them():
+    harness = make_harness()
+    burst = make_orders(faded=4, ending=NOW - 10, every=1, chain_id=CHAIN_ID)
+    harness.add_orders(make_failure(fade_count=20), burst)
+    harness.run_sweep()
+
+    assert (get_chain_ends(harness), harness.list_blocked()) == ({CHAIN_ID: BLOCK_END}, [])
+
+
 def test_single_fade_does_not_block_a_chain_that_has_recovered(blocked):
     blocked.add_orders(make_orders(clean=10, faded=1, ending=BLOCK_END + HOUR, chain_id=CHAIN_ID))
     blocked.run_sweep(BLOCK_END + HOUR + MINUTE)

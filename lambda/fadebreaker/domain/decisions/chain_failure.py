@@ -93,23 +93,26 @@ def detect_chain_failure(
 def _select_failed_outcomes(
     outcomes: Sequence[_Outcome], rate: float, limit: float, is_probe: bool
 ) -> Sequence[_Outcome]:
-    """Return the shortest prefix of `outcomes` whose score against `rate` reaches `limit`, or nothing."""
+    """Return the prefix of `outcomes` with the highest score against `rate`, if that reaches `limit`."""
     fade_points, fill_points = log(_BROKEN_RATE / rate), log((1 - _BROKEN_RATE) / (1 - rate))
-    score = 0.0
+    score, max_score, max_count = 0.0, 0.0, 0
     for count, (_, faded) in enumerate(outcomes, 1):
         score += fade_points if faded else fill_points
-        if score >= limit:
-            return outcomes[:count]
+        if score > max_score:
+            max_score, max_count = score, count
         if score <= _RECOVERED_SCORE:
-            return ()
+            break
+    if max_score >= limit:
+        return outcomes[:max_count]
     return outcomes if is_probe and score >= _PROBE_SCORE else ()
 
 
 def _is_filling_elsewhere(fade_deadlines: Sequence[int], reference: Sequence[_Outcome]) -> bool:
     """A filler that has begun to fade everywhere still has a low rate, but no fills between its fades."""
     concurrent = [faded for deadline, faded in reference if deadline >= fade_deadlines[-1]]
+    median_deadline = fade_deadlines[(len(fade_deadlines) - 1) // 2]
     return concurrent.count(False) - concurrent.count(True) >= _MIN_FILL_SURPLUS and any(
-        not faded and deadline >= fade_deadlines[:2][-1] for deadline, faded in reference
+        not faded and deadline >= median_deadline for deadline, faded in reference
     )
 
 

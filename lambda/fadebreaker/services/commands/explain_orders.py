@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fadebreaker.common.redaction import format_display_names, redact_urls
 from fadebreaker.domain.controls import FleetControls
+from fadebreaker.domain.decisions.scopes import select_window
 from fadebreaker.domain.decisions.transitions import Decision, list_counted_fades
 from fadebreaker.domain.events import AuditEvent, EventType, drop_cancelled_revocations
 from fadebreaker.domain.orders.aggregation import build_windows
@@ -186,7 +187,9 @@ def _list_counted_fades(reader: HistoryReader, event: AuditEvent) -> Sequence[Or
         now=event.at,
         policy=policy,
     ).windows
-    window = windows.get(filler) or SlidingWindow(policy)
-    decision = Decision(details.action, details.reason, details.scores, event.before, event.after)
+    window = select_window(windows.get(filler) or SlidingWindow(policy), event.before, policy)
+    decision = Decision(
+        details.action, details.reason, details.scores, event.before, event.after, details.chain_failure
+    )
     fades = list_counted_fades(window, decision, details.reason)
     return [*event.evidence, *(fade.order for fade in fades)]
