@@ -2,9 +2,11 @@
 
 Names and types come from the structs. Descriptions are written in the page, and are kept. A field that is
 described under "Common fields" is only named in each object, unless that object has its own description.
+The fields of an object that have the same description share one list item.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from enum import Enum
 from types import NoneType
@@ -26,6 +28,7 @@ PAGE = ROOT / "docs/reference/json-output.md"
 COMMON_SECTION = "Common fields"
 _MARKER = "<!-- Generated from here by `python -m tests.support.json_reference`. Edit only descriptions. -->"
 _SCALAR_NAMES = {int: "integer", float: "number", str: "string", bool: "boolean", NoneType: "null"}
+_SUFFIXES = {"null": "?", "absent": "†"}
 
 
 def get_document_types():
@@ -56,7 +59,7 @@ def _list_alternatives(annotation, structs):
     if origin and issubclass(origin, Mapping):
         return [f"map to {_format_type(arguments[1], structs)}"]
     if origin:
-        return [f"{_format_type(arguments[0], structs)} list"]
+        return [f"{_format_type(arguments[0], structs)}[]"]
     if annotation is Policy:
         return ["object"]
     if issubclass(annotation, Struct):
@@ -71,7 +74,7 @@ def _format_type(annotation, structs):
 
 
 def _join_alternatives(alternatives):
-    return " or ".join(sorted(dict.fromkeys(alternatives), key="null".__eq__))
+    return " or ".join(text for text in dict.fromkeys(alternatives) if text not in _SUFFIXES)
 
 
 def read_descriptions(text):
@@ -79,7 +82,8 @@ def read_descriptions(text):
     return {
         (section.partition("\n")[0], name): description.strip()
         for section in re.split(r"\n#{2,3} ", text)[1:]
-        for name, description in re.findall(r"^- `(\w+)` \(.*?\):(.*)$", section, re.MULTILINE)
+        for labels, description in re.findall(r"^- (`.*?):(.*)$", section, re.MULTILINE)
+        for name in re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", labels))
     }
 
 
@@ -87,7 +91,7 @@ def _format_object(struct, structs, descriptions, common_types):
     """Also add the types of the struct's common fields to `common_types`."""
     parent, title = struct.__base__, struct.__name__
     sentences = [] if parent is Struct else [f"Extends {_format_type(parent, structs)}."]
-    common_names, items = [], []
+    common_names, own_types = [], {}
     for field in fields(struct):
         if field.name in parent.__struct_fields__:
             continue
@@ -98,14 +102,21 @@ def _format_object(struct, structs, descriptions, common_types):
             common_types[name] += alternatives
             common_names.append(f"`{name}`")
         else:
-            items.append(_format_field(name, alternatives, descriptions.get((title, name), "")))
+            own_types[name] = alternatives
     if common_names:
         sentences.append(f"Common: {', '.join(common_names)}.")
-    return "\n\n".join(filter(None, [f"### {title}", " ".join(sentences), "\n".join(items)]))
+    field_list = _format_fields(title, own_types, descriptions)
+    return "\n\n".join(filter(None, [f"### {title}", " ".join(sentences), field_list]))
 
 
-def _format_field(name, alternatives, description):
-    return f"- `{name}` ({_join_alternatives(alternatives)}): {description}".rstrip()
+def _format_fields(title, field_types, descriptions):
+    labels = defaultdict(list)
+    for name, alternatives in field_types.items():
+        suffixes = "".join(suffix for text, suffix in _SUFFIXES.items() if text in alternatives)
+        type_text = _join_alternatives(alternatives)
+        label = f"`{name}`{suffixes}" + ("" if type_text == "integer" else f" ({type_text})")
+        labels[descriptions.get((title, name), "")].append(label)
+    return "\n".join(f"- {', '.join(group)}: {description}".rstrip() for description, group in labels.items())
 
 
 def generate_page():
@@ -118,17 +129,13 @@ def generate_page():
     ]
     # `structs` grows as fields name other structs.
     objects = [_format_object(struct, structs, descriptions, common_types) for struct in structs]
-    common_fields = [
-        _format_field(name, alternatives, descriptions[COMMON_SECTION, name])
-        for name, alternatives in common_types.items()
-        if alternatives
-    ]
+    used_types = {name: alternatives for name, alternatives in common_types.items() if alternatives}
     paragraphs = [
         text.partition(_MARKER)[0] + _MARKER,
         "## Documents",
         "\n".join(["| Command | Document |", "|---|---|", *rows]),
         f"## {COMMON_SECTION}",
-        "\n".join(common_fields),
+        _format_fields(COMMON_SECTION, used_types, descriptions),
         "## Objects",
         *objects,
     ]
