@@ -62,8 +62,9 @@ def test_failure_on_one_chain_blocks_only_that_chain(blocked):
         make_failure(chain_id=None),
         [*make_failure(ending=NOW - HOUR), *make_orders(clean=4, chain_id=CHAIN_ID)],
         [*make_failure(), *make_orders(faded=20, ending=NOW - 3 * HOUR), *make_orders(clean=30)],
+        [*make_failure(), *make_orders(clean=300, ending=NOW - HOUR, chain_id=CHAIN_ID)],
     ],
-    ids=["too few fades", "no chain", "already recovered", "high rate elsewhere"],
+    ids=["too few fades", "no chain", "already recovered", "high rate elsewhere", "too few for a busy chain"],
 )
 def test_chain_is_not_blocked_without_a_failure(orders):
     harness = make_harness()

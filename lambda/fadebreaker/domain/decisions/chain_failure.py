@@ -27,6 +27,7 @@ _PROBE_SCORE = 1  # the limit for all the orders since a block, which one fade r
 _RECOVERED_SCORE = -4  # about four clean fills; older fades belong to a failure that has ended
 _MIN_FILL_SURPLUS = 2  # of clean fills over fades on the other chains, during the failure
 _RECOVERY_FILL_COUNT = 10
+_BUSY_ORDER_COUNT = 100
 
 type _Outcome = tuple[int, bool]  # a deadline, and whether the order faded
 
@@ -67,7 +68,9 @@ def detect_chain_failure(
         return None
     outcomes += [(deadline, False) for deadline in overdue.deadlines] if overdue else []
     outcomes.sort(reverse=True)
-    if not _select_failed_outcomes(outcomes, _MIN_REFERENCE_RATE, policy.chain_score, is_probe):
+    # Both the frequency of a false block and the fills that it costs grow with the chain's order count.
+    limit = policy.chain_score + 2 * log(max(1, len(outcomes) / _BUSY_ORDER_COUNT))
+    if not _select_failed_outcomes(outcomes, _MIN_REFERENCE_RATE, limit, is_probe):
         return None
 
     others = _iterate_outcomes(window, lambda chain_id: chain_id != chain.chain_id)
@@ -78,7 +81,7 @@ def detect_chain_failure(
     )
     if len(reference) < _MIN_REFERENCE_COUNT or rate >= _BROKEN_RATE:
         return None
-    failed = _select_failed_outcomes(outcomes, rate, policy.chain_score, is_probe)
+    failed = _select_failed_outcomes(outcomes, rate, limit, is_probe)
     fade_deadlines = [deadline for deadline, faded in failed if faded]
     if not failed or not (is_probe or _is_filling_elsewhere(fade_deadlines, reference)):
         return None
