@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from random import Random
 from unittest.mock import patch
@@ -271,10 +272,20 @@ class FaultInjector:
             assert logged_counts[event] <= self.checker.event_counts[event], f"an unstored {event} was logged"
 
 
+def read_at_once(read):
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(read).result
+
+
 def run_drill(seed, hours, *, intensity=1):
     """Raises AssertionError at the first broken guarantee."""
     # Without the waits between retries, days take minutes.
-    with deploy_functions(live=True, warehouse_timeout=1) as functions, patch("time.sleep"):
+    # Reads are sequential, because the seed must fix the faults, and the checker must see commits in order.
+    with (
+        deploy_functions(live=True, warehouse_timeout=1) as functions,
+        patch("time.sleep"),
+        patch("fadebreaker.bootstrap._start_in_thread", read_at_once),
+    ):
         drill = FaultInjector(functions, seed, hours, intensity)
         end = synthetic.START + hours * HOUR
         for now in range(synthetic.START + HOUR, end + HOUR, 60):

@@ -133,7 +133,8 @@ def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[_Scope, BlockSpans
                 state = event.after if chain_id == event.chain_id else get_scope_state(event.after, chain_id)
                 spans[filler, chain_id] = (
                     add_span(spans[filler, chain_id], event.at, state.blocked_until)
-                    if state.penalty_until > event.at
+                    # The cron has no retirement, so any end in its row is a block's.
+                    if (state.blocked_until if event.by == CRON_ACTOR else state.penalty_until) > event.at
                     else truncate_spans(spans[filler, chain_id], event.at)
                 )
     return spans
