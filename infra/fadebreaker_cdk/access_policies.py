@@ -20,6 +20,7 @@ _READ_ACCESS: TableAccess = {
 _WRITE_ACCESS: TableAccess = {
     "state": ("UpdateItem",),
     "operations": ("ConditionCheckItem", "PutItem", "UpdateItem"),
+    "outcomes": ("Query",),  # an excuse scores a live block's messages again
 }
 
 

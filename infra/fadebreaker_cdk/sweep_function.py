@@ -19,7 +19,7 @@ _SWEEP_ACCESS: TableAccess = {
     "operations": ("BatchGetItem", "Query", "PutItem", "UpdateItem", "ConditionCheckItem", "BatchWriteItem"),
     "directory": ("Scan",),
 }
-_MESSAGE_ACCESS: TableAccess = {"outcomes": ("Scan",)}
+_MESSAGE_ACCESS: TableAccess = {"outcomes": ("Query", "Scan")}
 _FORMAT_1_STATUS_ACCESS: TableAccess = {"outcomes": ("Query",)}  # the history starts with those statuses
 _NETWORK_ACTIONS = (
     "ec2:AssignPrivateIpAddresses",

@@ -90,7 +90,17 @@ def select_primary_items(tables):
                 groups[f"{table}/{partition_key}/{_SORT_KEY_SUFFIX.sub('#', sort_key)}"].append(
                     {name: _index_orders(item[name]) for name in item if name not in _SORT_KEY_ATTRIBUTES}
                 )
-    return dict(groups)
+    # In 9902c6a, the cron's events of one run were stored in the iteration order of a set.
+    return {
+        key: sorted(items, key=_get_event_filler)
+        if "DryRunOperations" in key and "/shadow#log/" in key
+        else items
+        for key, items in groups.items()
+    }
+
+
+def _get_event_filler(item):
+    return item["body"]["json"][1]["filler"]
 
 
 def _get_key(item):

@@ -137,6 +137,7 @@ def read_responses(deployment, second_sweep):
         "status",
         "explain fader",
         "explain slow --shadow",
+        "explain --order unknown",
         "log fader",
         "log --shadow",
         "compare",
@@ -159,6 +160,7 @@ def commands(deployment, read_responses):
         run_cli(deployment, "Operator", *command.split())
     results.rows_after_cli = stack.read_state_rows()
     run_cli(deployment, "Operator", "explain", "slow", "--shadow")
+    run_cli(deployment, "Operator", "explain", "--order", "unknown")
     results.revocation = run_cli(deployment, "Operator", "excuse", "--from=-1h", "--to=now")
     run_cli(deployment, "Operator", "unblock", "--all")
     results.last_status = run_cli(deployment, "Operator", "status")

@@ -91,7 +91,7 @@ def _record_cron_rows(cron: CronStores, now: int, *, is_first_run: bool) -> Cron
     def commit_changes() -> CronObservation:
         recorded, rows = cron.recorded.list_records(), cron.rows.list_records()
         states, updates = {}, []
-        for filler in recorded.keys() | rows.keys():
+        for filler in sorted(recorded.keys() | rows.keys()):
             record, row = recorded.get(filler, FillerRecord()), rows.get(filler, FillerRecord())
             state = _select_cron_attributes(row.state, record.state.block_started_at)
             event = None if is_first_run else _detect_event(filler, record.state, state, now)
