@@ -15,7 +15,6 @@ from fadebreaker.domain.decisions.transitions import ESCALATIONS
 from fadebreaker.domain.events import EVENT_RETENTION_SECONDS, AuditEvent, EventType
 from fadebreaker.services.commands.arguments import TimeValue, read_start_time
 from fadebreaker.services.commands.base import Request, Response
-from fadebreaker.services.commands.fleet_view import FleetView
 from fadebreaker.services.comparison.pairing import (
     CRON_POLICY,
     BlockPair,
@@ -26,7 +25,7 @@ from fadebreaker.services.comparison.pairing import (
 )
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.policy_changes import list_changed_settings
-from fadebreaker.services.records import LastRun
+from fadebreaker.services.records import FillerRecord, LastRun
 
 
 class CompareRequest(Request, frozen=True, kw_only=True):
@@ -110,11 +109,12 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
         for pair in pair_blocks(enforced_events, shadow_events, diagnoses, tolerance_seconds)
         if pair.end > since
     ]
-    view, names = FleetView(context), format_display_names(pair.filler for pair in pairs)
+    names = format_display_names(pair.filler for pair in pairs)
+    records = context.store.list_records() if pairs else {}
     entries: defaultdict[str, list[ComparisonEntry]] = defaultdict(list)
     for pair in sorted(pairs, key=lambda pair: (-pair.start, pair.filler, pair.chain_id or 0)):
         entries[_classify_pair(pair)].append(
-            _build_entry(pair, names[pair.filler], view.get_name(pair.filler))
+            _build_entry(pair, names[pair.filler], records.get(pair.filler, FillerRecord()).name or None)
         )
     causes = Counter(sorted(pair.diagnosis.cause for pair in pairs if pair.diagnosis))
     since = max(since, started_at, now - EVENT_RETENTION_SECONDS)
