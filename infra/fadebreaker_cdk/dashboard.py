@@ -66,6 +66,7 @@ class Dashboard(Construct):
             (Metric.STOPPED, "STOPPED (1 = blocking nobody)"),
             (Metric.OPEN_INCIDENTS, "Open incidents"),
             (Metric.ACTIVE_BLOCKS, "Fillers blocked"),
+            (Metric.ACTIVE_CHAIN_BLOCKS, "Chain blocks"),
             (Metric.FILLERS_EVALUATED, "Fillers evaluated"),
             (Metric.DATA_AGE, "Age of the data"),
         ):
@@ -98,6 +99,9 @@ class Dashboard(Construct):
         )
         return [
             _build_chart("Block activity", activity),
+            _build_chart(
+                "Blocks of a filler on one chain", self._build_lines((Metric.ACTIVE_CHAIN_BLOCKS, "Active"))
+            ),
             self._build_filler_chart(
                 "Escalation level", Metric.CONSECUTIVE_BLOCKS, (policy.max_level, "Top level")
             ),

@@ -15,6 +15,7 @@ CONFIGURATIONS = {
         **ADOPTED,
         "stage": "prod",
         "policy": {
+            "chain_blocks": True,
             "based_on": "strict",
             "threshold": 0.15,
             "period_seconds": "5m",

@@ -84,6 +84,7 @@ class GroupResult(ReplayStats, frozen=True, kw_only=True):
 class RevocationRecord(Struct, frozen=True, kw_only=True):
     filler: str
     name: str | None
+    chain_id: int | None  # None for blocks of the whole filler
     at: int
     revoked_blocks: list[int]  # when each revoked block or extension was decided
 
@@ -122,11 +123,13 @@ def measure_policy(
         RevocationRecord(
             filler=names[filler_replay.filler],
             name=history.filler_names.get(filler_replay.filler),
+            chain_id=chain_id,
             at=at,
-            revoked_blocks=[block.at for block in revocation.revoked],
+            revoked_blocks=[block.at for block in revocation.revoked if block.before.chain_id == chain_id],
         )
         for filler_replay in replay.fillers
         for at, revocation in filler_replay.revocations
+        for chain_id in dict.fromkeys(block.before.chain_id for block in revocation.revoked)
     ]
     result = PolicyResult(
         policy=policy.name,

@@ -84,11 +84,11 @@ def functions():
         functions.load(
             [
                 *make_orders("acme", faded=3),
-                *make_orders("bolt", clean=5, ending=NOW - HOUR, chain_id=CHAIN_ID),
                 *make_orders("bolt", clean=40, every=MINUTE),
                 *make_orders("bolt", faded=6, every=MINUTE, chain_id=CHAIN_ID),
             ]
         )
+        functions.api.warehouse.mark_loaded(NOW, chains=[CHAIN_ID])
         functions.invoke({})
         functions.dynamodb.calls.clear()
         yield functions

@@ -24,7 +24,9 @@ def get_block_totals(totals):
 
 
 def add_chain_failure(harness):
-    harness.add_orders(make_orders(clean=40, every=MINUTE), make_orders(faded=4, every=MINUTE, chain_id=CHAIN_ID))
+    harness.add_orders(
+        make_orders(clean=40, every=MINUTE), make_orders(faded=4, every=MINUTE, chain_id=CHAIN_ID)
+    )
     harness.run_sweep(NOW)
 
 

@@ -73,6 +73,46 @@ def open_backtest_page(browser, directory_path, *arguments):
     return open_page(browser, path, ready_selector="body.drawn")
 
 
+def test_backtest_page_shows_chain_blocks_on_separate_row(browser, tmp_path, capsys):
+    assert main(["simulate", str(tmp_path), "--days=2", "--chain-failure=1d"]) == 0
+    (tmp_path / "chains.toml").write_text("chain_blocks = true")
+    arguments = [
+        f"{tmp_path}/orders.csv",
+        f"--fillers={tmp_path}/fillers.csv",
+        f"--policy={tmp_path}/chains.toml",
+    ]
+    capsys.readouterr()
+
+    with open_backtest_page(browser, tmp_path, *arguments, "--json") as page:
+        [result] = json.loads(capsys.readouterr().out)["policies"]
+        spans = [span for filler in result["fillers"] for span in filler["chain_blocks"]]
+        bars = page.locator("#timeline").evaluate(
+            """({data: [bars], layout}) =>
+                bars.y.map((row, index) => [layout.yaxis.ticktext[row], bars.hovertext[index]])"""
+        )
+        chain_labels = [label for label, tooltip in bars if "chain block" in tooltip]
+        assert len(chain_labels) == len(spans) > 0
+        assert chain_labels == [label for label, _ in bars if "only on" in label]
+        assert len(bars) - len(chain_labels) == result["totals"]["block_count"]
+        expect(page.locator(".chain-blocks tbody tr")).to_have_count(len(spans))
+
+
+def test_report_page_shows_chain_block_separately(browser, tmp_path, harness):
+    harness.add_orders(make_orders(clean=3))
+    harness.run_sweep()
+    harness.run_command("block", filler="acme", chain=130, for_="1h")
+    harness.run_sweep(NOW + 2 * HOUR)
+
+    with open_report_page(browser, tmp_path, harness) as page:
+        expect(page.locator("header dd").nth(3)).to_have_text("0and 1 chain block")
+        expect(page.locator("#blocks tbody")).to_contain_text("manual, only on")
+        expect(page.locator("#chain-block-chart")).to_be_visible()
+        expect(page.locator("#block-chart")).to_have_count(0)
+        assert list_clipped_text(page) == []
+        emulate_printing(page)
+        assert list_clipped_text(page) == []
+
+
 def test_charts_match_json(browser, tmp_path, capsys):
     files = write_history(tmp_path, *synthetic.generate_orders_and_directory(1, synthetic.BASE[8:15], days=3))
     arguments = ["--policy=standard", "--policy=naive", "--vary=threshold=0.1,0.2", "--json"]

@@ -127,6 +127,20 @@ def test_every_event_type_except_decay_has_wording(event_type):
         assert "later release" not in notification.body
 
 
+def test_notification_counts_chain_blocks_separately():
+    chain_state = make_state(chain_id=130, blocked_until=NOW + 4 * 3600, level=1)
+    events = [make_event(), make_event(after=chain_state), make_event("chain-failure", after=chain_state)]
+
+    notification = build_notification(events)
+
+    assert notification.subject == "fadebreaker-prod: 1 block, 1 single-chain block, 1 chain failure"
+    assert [line.partition(" UTC: ")[2] for line in notification.body.split("\n\n")] == [
+        "acme was blocked.",
+        "acme was blocked on chain 130 (until 2026-08-04 04:00:00 UTC, 4 h; level 1).",
+        "acme is failing on chain 130.",
+    ]
+
+
 def test_notification_summarizes_run_in_one_message():
     incident = Incident(id=7, start=NOW - 900, end=NOW - 60, chain_id=42161, detected_at=NOW)
     events = [

@@ -10,7 +10,7 @@ from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.events import LIVE_ACTOR, SWEEP_ACTOR, EventType
-from fadebreaker.services.audit_text import describe_schedule, format_scope
+from fadebreaker.services.audit_text import describe_schedule
 
 MAX_LISTED_EVENTS = 25
 MAX_LINE_LENGTH = 600  # Slack's limit of 3,000 characters still holds if each one is escaped as "&amp;"
@@ -67,7 +67,7 @@ def build_notification(
     )
     if not reported:
         return None
-    counts = Counter(_WORDING.get(event.event, _UNKNOWN_WORDING)[0] for event in reported)
+    counts = Counter(map(_get_noun, reported))
     summary = ", ".join(format_count(count, noun) for noun, count in counts.items())
     lines = [_format_line(event) for event in reported[:MAX_LISTED_EVENTS]]
     if omitted_count := len(reported) - len(lines):
@@ -78,14 +78,22 @@ def build_notification(
     )
 
 
+def _get_noun(event: PublishedEvent) -> str:
+    noun = _WORDING.get(event.event, _UNKNOWN_WORDING)[0]
+    return (
+        noun if event.chain_id is None or event.event == EventType.CHAIN_FAILURE else f"single-chain {noun}"
+    )
+
+
 def _format_line(event: PublishedEvent) -> str:
     predicate = _WORDING.get(event.event, _UNKNOWN_WORDING)[1]
     filler = format_filler_label(truncate_text(event.filler or "", _MAX_NAME_LENGTH), event.name)
-    filler = format_scope(filler, event.chain_id)
     if predicate[0].isupper():  # a whole sentence
         statement = f"{predicate} for {filler}" if filler else predicate
     else:
         statement = f"{filler or 'The fleet'} {predicate}"
+    if event.chain_id is not None:
+        statement += f" on chain {event.chain_id}"
     if event.by not in (SWEEP_ACTOR, LIVE_ACTOR):
         statement += f" by {truncate_text(event.by, _MAX_NAME_LENGTH)}"
     if details := _format_details(event):

@@ -1,7 +1,7 @@
 """A backtest's charts. Every name is escaped, and none is used in a template or as a category."""
 
 import html
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import cycle, groupby
 from operator import attrgetter
 from typing import Any
@@ -11,13 +11,13 @@ from plotly.graph_objects import Bar, Figure, Scatter
 from fadebreaker.backtest.bands import BAND_LABELS
 from fadebreaker.backtest.grid_search import VariantResult, format_settings
 from fadebreaker.backtest.runner import BacktestResult
-from fadebreaker.backtest.statistics import FillerResult, GroupResult
+from fadebreaker.backtest.statistics import FillerResult, GroupResult, PolicyResult
 from fadebreaker.common.formatting import format_count, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.common.timestamps import DAY
 from fadebreaker.presentation.reports.backtest_tables import list_nonempty_bands, sort_by_cost
 from fadebreaker.presentation.reports.labels import abbreviate_names
-from fadebreaker.presentation.reports.tables import TextTable, format_hours
+from fadebreaker.presentation.reports.tables import TextTable, format_chain, format_hours
 from fadebreaker.services.history.items import merge_spans
 
 # Each color suits the light and the dark theme. The page's style sheet colors the text.
@@ -27,6 +27,8 @@ _ALERT, _INCIDENT = "#e04553", "rgba(128,140,160,0.4)"
 _FONT = "-apple-system, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
 _MAX_BARS_PER_FILLER = 250
 _MAX_TOOLTIP_LINE_COUNT = 8
+
+type _Scope = tuple[str, int | None]  # a filler, and a chain id or None for the whole filler
 
 
 def assign_colors(backtest: BacktestResult) -> dict[str, str]:
@@ -131,24 +133,42 @@ def merge_close_blocks(blocks: Sequence[Sequence[int]], gap: int) -> list[tuple[
     return merged
 
 
+def _group_blocks_by_scope(result: PolicyResult) -> dict[_Scope, list[Sequence[int]]]:
+    blocks: dict[_Scope, list[Sequence[int]]] = {}
+    for filler in result.fillers:
+        blocks[filler.filler, None] = list(filler.blocks)
+        for span in filler.chain_blocks:
+            blocks.setdefault((filler.filler, span.chain_id), []).append((span.start, span.end))
+    return blocks
+
+
+def _label_timeline_rows(fillers: Sequence[FillerResult], scopes: Collection[_Scope]) -> dict[_Scope, str]:
+    """Each filler has a row, followed by one for each chain on which it was blocked."""
+    names, labels = abbreviate_names([filler.label for filler in fillers]), dict[_Scope, str]()
+    for filler in fillers:
+        labels[filler.filler, None] = f"{_escape_text(names[filler.label])}  <b>{filler.fade_rate:.0%}</b>"
+        for chain_id in sorted(chain_id for name, chain_id in scopes if chain_id and name == filler.filler):
+            labels[filler.filler, chain_id] = f"<i>↳ only on {format_chain(chain_id)}</i>"
+    return labels
+
+
 def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResult]) -> Figure:
-    rows, colors = {filler.filler: row for row, filler in enumerate(fillers)}, assign_colors(backtest)
-    labels = abbreviate_names([filler.label for filler in fillers])
+    blocks_by_policy = [_group_blocks_by_scope(result) for result in backtest.policies]
+    labels = _label_timeline_rows(fillers, {*blocks for blocks in blocks_by_policy})
+    rows, colors = {scope: row for row, scope in enumerate(labels)}, assign_colors(backtest)
     bar_height = 0.76 / len(backtest.policies)
     bars = []
     for index, result in enumerate(backtest.policies):
         gap = (result.end - result.start) // _MAX_BARS_PER_FILLER
         spans = [
-            (rows[filler.filler], *span)
-            for filler in result.fillers
-            if filler.filler in rows
-            for span in merge_close_blocks(
-                filler.blocks, gap if len(filler.blocks) > _MAX_BARS_PER_FILLER else 0
-            )
+            (scope, *span)
+            for scope, blocks in blocks_by_policy[index].items()
+            if scope in rows
+            for span in merge_close_blocks(blocks, gap if len(blocks) > _MAX_BARS_PER_FILLER else 0)
         ]
         bars.append(
             Bar(
-                y=[row for row, *_ in spans],
+                y=[rows[scope] for scope, *_ in spans],
                 base=[start * 1000 for _, start, _, _ in spans],
                 x=[(end - start) * 1000 for _, start, end, _ in spans],
                 orientation="h",
@@ -160,9 +180,9 @@ def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResul
                     "line": {"color": colors[result.policy], "width": 0.7},
                 },
                 hovertext=[
-                    f"{format_count(count, 'block')}, "
+                    f"{format_count(count, 'chain block' if chain_id else 'block')}, "
                     f"{format_hours(end - start)} from {format_timestamp(start)}"
-                    for _, start, end, count in spans
+                    for (_, chain_id), start, end, count in spans
                 ],
                 hoverinfo="text",
             )
@@ -186,9 +206,7 @@ def build_timeline_chart(backtest: BacktestResult, fillers: Sequence[FillerResul
         barmode="overlay",
         shapes=[*stripes, *incidents],
         xaxis=_build_time_axis(backtest) | {"side": "top"},
-        yaxis=_build_row_axis(
-            [f"{_escape_text(labels[filler.label])}  <b>{filler.fade_rate:.0%}</b>" for filler in fillers]
-        ),
+        yaxis=_build_row_axis(list(labels.values())),
     )
 
 

@@ -13,7 +13,14 @@ from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.formatting import format_count, format_duration, format_timestamp
 from fadebreaker.common.redaction import escape_control_characters
 from fadebreaker.domain.decisions.policy import BUILT_IN, Policy
-from fadebreaker.presentation.reports.tables import TextTable, format_hours, format_minute, format_share
+from fadebreaker.presentation.reports.tables import (
+    TextTable,
+    format_chain,
+    format_hours,
+    format_minute,
+    format_share,
+)
+from fadebreaker.services.audit_text import format_scope
 
 MAX_LISTED_NAME_COUNT = 8
 MAX_LISTED_REVOCATION_COUNT = 20
@@ -139,6 +146,20 @@ def build_fillers_table(fillers: Iterable[FillerResult]) -> TextTable:
     return TextTable(["filler", "orders", "faded", *_COLUMNS], rows, "<>>" + ">" * len(_COLUMNS))
 
 
+def build_chain_blocks_table(result: PolicyResult) -> TextTable:
+    rows = [
+        [
+            filler.label,
+            format_chain(span.chain_id),
+            format_minute(span.start),
+            format_duration(span.end - span.start),
+        ]
+        for filler in result.fillers
+        for span in filler.chain_blocks
+    ]
+    return TextTable(["filler", "chain", "start (UTC)", "duration"], rows, "<<<>")
+
+
 def describe_selection(backtest: BacktestResult) -> str:
     """Return "" if every filler is shown."""
     total = max(len(result.fillers) for result in backtest.policies)
@@ -176,7 +197,7 @@ def build_revocations_table(result: PolicyResult) -> TextTable:
             format_minute(revocation.at),
             format_minute(min(revocation.revoked_blocks)),
             f"{len(revocation.revoked_blocks):,}",
-            format_filler_label(revocation.filler, revocation.name),
+            format_scope(format_filler_label(revocation.filler, revocation.name), revocation.chain_id),
         ]
         for revocation in result.revocations[:MAX_LISTED_REVOCATION_COUNT]
     ]

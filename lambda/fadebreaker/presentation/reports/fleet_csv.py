@@ -12,6 +12,7 @@ type _Row = dict[str, object]
 _COUNT_COLUMNS = (
     *("date", "filler", "chain_id", "orders", "fades", "excused_fades", "fade_rate"),
     *("blocks", "revoked_blocks", "blocked_hours", "coverage", "incident_ids", "name"),
+    *("chain_block_count", "chain_blocked_hours"),
 )
 _DETAIL_COLUMNS = ("record", "time", "end", "status", "reason", "quote_id", "order_hash", "address")
 
@@ -27,7 +28,7 @@ def iterate_csv_rows(report: FleetReport) -> Iterator[list[str]]:
 
 
 def _iterate_count_rows(report: FleetReport) -> Iterator[_Row]:
-    """A block applies to every chain, so its row has no chain. That of a day without data has no filler."""
+    """The row of a filler's whole blocks has no chain. That of a day without data has no filler."""
     yield from (_get_day_cells(day, "") for day in report.days if day.coverage is DayCoverage.NONE)
     for filler in report.fillers:
         for day in filler.days:
@@ -38,7 +39,9 @@ def _iterate_count_rows(report: FleetReport) -> Iterator[_Row]:
                     "orders": chain.order_count,
                     "fades": chain.fade_count,
                     "excused_fades": chain.excused_fade_count,
-                    "fade_rate": f"{chain.fade_rate:.4f}",
+                    "fade_rate": None if chain.fade_rate is None else f"{chain.fade_rate:.4f}",
+                    "chain_block_count": chain.chain_block_count,
+                    "chain_blocked_hours": f"{chain.chain_blocked_seconds / HOUR:.4f}",
                 }
             if day.block_count or day.blocked_seconds:
                 yield cells | {
@@ -68,10 +71,11 @@ def _iterate_detail_rows(report: FleetReport) -> Iterator[_Row]:
         return get_cells(record, step.start, status, step.reason) | {"end": format_timestamp(step.end)}
 
     for block in report.block_history if report.filler else ():
-        record = f"{tables.get_block_kind(block)} block"
-        yield get_step_cells(record, block, tables.describe_block_status(block, report.now))
+        record = f"{tables.get_block_kind(block)} {'chain block' if block.chain_id else 'block'}"
+        scope = {"chain_id": block.chain_id}
+        yield get_step_cells(record, block, tables.describe_block_status(block, report.now)) | scope
         for step in block.extension_history:
-            yield get_step_cells("extension", step, tables.describe_revocation(step))
+            yield get_step_cells("extension", step, tables.describe_revocation(step)) | scope
     for fade in report.faded_orders:
         yield get_cells("fade", fade.deadline, tables.describe_fade_status(fade), fade.description) | {
             "chain_id": fade.chain_id,

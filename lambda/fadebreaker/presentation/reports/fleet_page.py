@@ -50,7 +50,7 @@ def render_fleet_page(report: FleetReport) -> str:
         tables=tables,
         days=days,
         fillers=_select_fillers(report.fillers),
-        filler_columns=_FILLER_COLUMNS,
+        filler_columns=_FILLER_COLUMNS | tables.get_chain_block_columns(report),
         incident_bands=_list_incident_bands(report, days) if days else [],
         date_labels={day.date: _format_date(day) for day in days[label_step // 2 :: label_step]},
         format_date=_format_date,
@@ -69,6 +69,12 @@ def render_fleet_page(report: FleetReport) -> str:
             lambda day: (
                 f"blocked for {format_hours(day.blocked_seconds)}" if day.blocked_seconds else "not blocked"
             ),
+            " h",
+        ),
+        chain_block_chart=_build_chart(
+            days,
+            lambda day: [(day.chain_blocked_seconds or 0) / HOUR],
+            lambda day: f"blocked on a chain for {format_hours(day.chain_blocked_seconds)}",
             " h",
         ),
     )
@@ -90,6 +96,7 @@ def _select_fillers(fillers: Sequence[FillerTotals]) -> list[FillerTotals]:
         or (filler.fade_rate or 0) > _HIGH_RATE
         or filler.block_count
         or filler.blocked_seconds
+        or filler.has_chain_blocks
     ]
 
 

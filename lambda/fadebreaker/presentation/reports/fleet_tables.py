@@ -1,5 +1,6 @@
 """The tables of `report`, for the terminal and the page."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from math import isclose
 
@@ -16,6 +17,7 @@ from fadebreaker.presentation.reports.tables import (
     format_share,
 )
 from fadebreaker.services.history.report_model import (
+    ChainTotals,
     DayCoverage,
     DayTotals,
     FleetReport,
@@ -50,6 +52,23 @@ _COMPARED_FIGURES: dict[str, Callable[[PeriodSummary], str]] = {
     "Blocks": lambda period: format_number(period.totals.block_count),
     "Time blocked": lambda period: format_hours(period.totals.blocked_seconds),
 }
+_COMPARED_CHAIN_FIGURES: dict[str, Callable[[PeriodSummary], str]] = {
+    "Chain blocks": lambda period: format_number(period.totals.chain_block_count),
+    "Time blocked on a chain": lambda period: format_hours(period.totals.chain_blocked_seconds),
+}
+_CHAIN_BLOCK_COLUMNS: dict[str, Callable[[PeriodTotals | ChainTotals], str]] = {
+    "chain blocks": lambda totals: format_number(totals.chain_block_count),
+    "chain time": lambda totals: format_hours(totals.chain_blocked_seconds),
+}
+
+
+def get_chain_block_columns(report: FleetReport) -> dict[str, Callable[[PeriodTotals | ChainTotals], str]]:
+    """A report without a chain block has no such columns."""
+    return _CHAIN_BLOCK_COLUMNS if report.totals.has_chain_blocks else {}
+
+
+def _format_chain_block_cells(report: FleetReport, totals: PeriodTotals | ChainTotals) -> list[str]:
+    return [format_cell(totals) for format_cell in get_chain_block_columns(report).values()]
 
 
 def _format_order_cells(totals: OrderTotals) -> list[str]:
@@ -61,12 +80,13 @@ def _format_order_cells(totals: OrderTotals) -> list[str]:
     ]
 
 
-def _format_period_cells(totals: PeriodTotals) -> list[str]:
+def _format_period_cells(report: FleetReport, totals: PeriodTotals) -> list[str]:
     return [
         *_format_order_cells(totals),
         format_number(totals.block_count),
         format_number(totals.revoked_block_count),
         format_hours(totals.blocked_seconds),
+        *_format_chain_block_cells(report, totals),
     ]
 
 
@@ -77,26 +97,34 @@ def describe_day(day: DayTotals) -> str:
 
 
 def build_fillers_table(report: FleetReport) -> TextTable:
-    rows = [[filler.label, *_format_period_cells(filler)] for filler in report.fillers]
+    rows = [[filler.label, *_format_period_cells(report, filler)] for filler in report.fillers]
     if len(rows) > 1:
-        rows.append(["(all)", *_format_period_cells(report.totals)])
-    return TextTable(["filler", *_PERIOD_COLUMNS], rows, "<" + ">" * len(_PERIOD_COLUMNS))
+        rows.append(["(all)", *_format_period_cells(report, report.totals)])
+    columns = [*_PERIOD_COLUMNS, *get_chain_block_columns(report)]
+    return TextTable(["filler", *columns], rows, "<" + ">" * len(columns))
 
 
 def build_chains_table(report: FleetReport) -> TextTable:
-    rows = [[format_chain(chain.chain_id), *_format_order_cells(chain)] for chain in report.totals.chains]
-    return TextTable(["chain", *_ORDER_COLUMNS], rows, "<" + ">" * len(_ORDER_COLUMNS))
+    rows = [
+        [format_chain(chain.chain_id), *_format_order_cells(chain), *_format_chain_block_cells(report, chain)]
+        for chain in report.totals.chains
+    ]
+    columns = [*_ORDER_COLUMNS, *get_chain_block_columns(report)]
+    return TextTable(["chain", *columns], rows, "<" + ">" * len(columns))
 
 
-def build_days_table(days: Sequence[DayTotals]) -> TextTable:
-    rows = [[day.date, *_format_period_cells(day), describe_day(day)] for day in days]
-    return TextTable(["date", *_PERIOD_COLUMNS, "note"], rows, "<" + ">" * len(_PERIOD_COLUMNS) + "<")
+def build_days_table(report: FleetReport, days: Sequence[DayTotals]) -> TextTable:
+    rows = [[day.date, *_format_period_cells(report, day), describe_day(day)] for day in days]
+    columns = [*_PERIOD_COLUMNS, *get_chain_block_columns(report)]
+    return TextTable(["date", *columns, "note"], rows, "<" + ">" * len(columns) + "<")
 
 
 def build_comparison_table(report: FleetReport) -> TextTable:
     """A figure that neither period has is omitted."""
     periods = [report, *filter(None, [report.previous])] if report.totals.order_count is not None else []
-    rows = [[name, *map(format_cell, periods)] for name, format_cell in _COMPARED_FIGURES.items()]
+    has_chain_blocks = any(period.totals.has_chain_blocks for period in periods)
+    figures = _COMPARED_FIGURES | (_COMPARED_CHAIN_FIGURES if has_chain_blocks else {})
+    rows = [[name, *map(format_cell, periods)] for name, format_cell in figures.items()]
     header = ["", "this period", "previous"][: 1 + len(periods)]
     return TextTable(header, [row for row in rows if set(row[1:]) - {"-"}], "<" + ">" * len(periods))
 
@@ -132,6 +160,8 @@ def build_blocks_table(report: FleetReport) -> TextTable:
     header, rows = ["start (UTC)", "end (UTC)", "duration", "kind", "status", "reason"], []
     for block in report.block_history:
         kind = get_block_kind(block)
+        if block.chain_id:
+            kind += f", only on {format_chain(block.chain_id)}"
         if block.extension_count:
             kind += f", {format_count(block.extension_count, 'extension')}"
         row = [format_minute(block.start), format_minute(block.end), format_duration(block.end - block.start)]
@@ -143,6 +173,11 @@ def build_blocks_table(report: FleetReport) -> TextTable:
     if report.filler:
         return TextTable(header, rows, "<<><<<")
     return TextTable(["filler", *header], rows, "<<<><<<")
+
+
+def count_listed_blocks(report: FleetReport) -> str:
+    counts = Counter("chain block" if block.chain_id else "block" for block in report.block_history)
+    return " and ".join(format_count(count, noun) for noun, count in sorted(counts.items()))
 
 
 def get_block_kind(block: ReportedBlock) -> str:

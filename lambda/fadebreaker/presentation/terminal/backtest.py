@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 
 from fadebreaker.backtest.runner import BacktestResult
-from fadebreaker.backtest.statistics import PolicyResult
-from fadebreaker.common.formatting import format_duration, format_timestamp
 from fadebreaker.presentation.reports import backtest_tables as tables
 from fadebreaker.presentation.reports.tables import build_incidents_table, move_long_names_last
 from fadebreaker.presentation.terminal.layout import (
-    format_table,
     format_titled_table,
     join_paragraphs,
     wrap_lines,
@@ -28,7 +25,8 @@ def _iterate_paragraphs(backtest: BacktestResult, all_fillers: bool) -> Iterator
         table = move_long_names_last(tables.build_fillers_table(fillers))
         yield format_titled_table(f"Fillers under {result.policy}", table)
         yield wrap_lines(tables.list_remarks(result))
-        yield _format_chain_blocks(result)
+        table = move_long_names_last(tables.build_chain_blocks_table(result))
+        yield format_titled_table(f"Chain blocks under {result.policy}", table)
         yield format_titled_table(f"Incidents under {result.policy}", build_incidents_table(result.incidents))
         yield format_titled_table(
             f"Revocations under {result.policy}", tables.build_revocations_table(result)
@@ -45,18 +43,3 @@ def _iterate_paragraphs(backtest: BacktestResult, all_fillers: bool) -> Iterator
     if backtest.variant_results:
         yield format_titled_table("Grid search", tables.build_grid_search_table(backtest.variant_results))
         yield wrap_lines([tables.GRID_SEARCH_LEGEND])
-
-
-def _format_chain_blocks(result: PolicyResult) -> str:
-    rows = [
-        (
-            filler.filler,
-            str(span.chain_id),
-            format_timestamp(span.start),
-            format_duration(span.end - span.start),
-        )
-        for filler in result.fillers
-        for span in filler.chain_blocks
-    ]
-    header = [f"CHAIN BLOCKS UNDER {result.policy} ({len(rows):,})", "CHAIN", "START", "DURATION"]
-    return format_table(header, rows) if rows else ""

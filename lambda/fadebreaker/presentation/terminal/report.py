@@ -38,7 +38,7 @@ def _iterate_paragraphs(report: FleetReport) -> Iterator[str]:
     yield format_titled_table("By filler", move_long_names_last(tables.build_fillers_table(report)))
     yield format_titled_table("By chain", tables.build_chains_table(report))
     days = [day for day in report.days if day.coverage is not DayCoverage.NONE or day.block_count is not None]
-    yield format_titled_table("By day", tables.build_days_table(days))
+    yield format_titled_table("By day", tables.build_days_table(report, days))
     yield format_titled_table("Incidents", build_incidents_table(report.incidents))
     if report.filler:
         yield format_titled_table("Blocks", tables.build_blocks_table(report))

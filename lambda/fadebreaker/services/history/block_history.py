@@ -8,10 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fadebreaker.domain.controls import Excuse, FleetControls, Incident
+from fadebreaker.domain.decisions.scopes import get_scope_state
 from fadebreaker.domain.decisions.state import INITIAL_STATE, FillerState
 from fadebreaker.domain.events import AuditEvent, EventType, RevocationCause
 
 _MANUAL_END_EVENT_TYPES = (EventType.UNBLOCK, EventType.EXEMPT, EventType.RETIRE)
+# The events of a whole filler that can also change its chain blocks.
+_ALL_CHAINS_EVENT_TYPES = (*_MANUAL_END_EVENT_TYPES, EventType.TRANSFER)
 
 
 class BlockStep(Struct, gc=False):
@@ -28,6 +31,7 @@ class BlockPeriod(Struct, kw_only=True, gc=False):
     """A block with its extensions. A manual and an automatic block of one filler can overlap."""
 
     filler: str
+    chain_id: int | None  # None for a block of the whole filler
     steps: list[BlockStep]  # its start, then each extension
     end: int
     is_manual: bool
@@ -69,15 +73,28 @@ def list_block_periods(
         if event.filler and not (event.event == EventType.TRANSFER and event.after == INITIAL_STATE):
             events_by_filler[current_ids.get(event.filler, event.filler)].append(event)
     for filler in states.keys() | events_by_filler.keys():
-        filler_events = events_by_filler.get(filler, [])
-        initial_state = states.get(filler)
-        if filler_events:
-            first = filler_events[0]
-            initial_state = first.after if first.event == EventType.TRANSFER else first.before
-        periods = _list_initial_periods(filler, initial_state or INITIAL_STATE, since)
-        for event in filler_events:
-            _apply_event(periods, filler, event)
-        yield from periods
+        filler_events, state = events_by_filler.get(filler, []), states.get(filler, INITIAL_STATE)
+        known_states = [state, *(event.after for event in filler_events if event.after)]
+        for chain_id in {scope.chain_id for known in known_states for scope in (known, *known.chains)}:
+            scope_events = list(_select_scope_events(filler_events, chain_id))
+            initial_state: FillerState | None = get_scope_state(state, chain_id)
+            if scope_events:
+                first = scope_events[0]
+                initial_state = first.after if first.event == EventType.TRANSFER else first.before
+            periods = _list_initial_periods(filler, initial_state or INITIAL_STATE, since)
+            for event in scope_events:
+                _apply_event(periods, filler, event)
+            yield from periods
+
+
+def _select_scope_events(events: Sequence[AuditEvent], chain_id: int | None) -> Iterator[AuditEvent]:
+    """Yield the events that affect a scope, with that scope's states as `before` and `after`."""
+    for event in events:
+        if event.chain_id == chain_id:
+            yield event
+        elif event.chain_id is None and event.event in _ALL_CHAINS_EVENT_TYPES and event.after:
+            before = get_scope_state(event.before or INITIAL_STATE, chain_id)
+            yield replace(event, before=before, after=get_scope_state(event.after, chain_id))
 
 
 def _get_block_end(state: FillerState, *, is_manual: bool) -> int:
@@ -94,7 +111,13 @@ def _list_initial_periods(filler: str, state: FillerState, since: int) -> list[B
     """Return the blocks that were in force at `since`, whose events were not read or have expired."""
     starts = {False: state.block_started_at, True: state.manual_block[0] if state.manual_block else 0}
     return [
-        BlockPeriod(filler=filler, steps=[BlockStep(start, end)], end=end, is_manual=is_manual)
+        BlockPeriod(
+            filler=filler,
+            chain_id=state.chain_id,
+            steps=[BlockStep(start, end)],
+            end=end,
+            is_manual=is_manual,
+        )
         for is_manual, start in starts.items()
         if 0 < start < since < (end := _get_block_end(state, is_manual=is_manual))
     ]
@@ -119,7 +142,9 @@ def _apply_event(periods: list[BlockPeriod], filler: str, event: AuditEvent) -> 
             latest.is_ended_manually = end <= event.at and event.event in _MANUAL_END_EVENT_TYPES
         elif end > event.at and (is_step or event.event == EventType.TRANSFER):
             steps = [BlockStep(event.at, end, event.reason)]
-            periods.append(BlockPeriod(filler=filler, steps=steps, end=end, is_manual=is_manual))
+            periods.append(
+                BlockPeriod(filler=filler, chain_id=event.chain_id, steps=steps, end=end, is_manual=is_manual)
+            )
 
 
 def restore_controls(

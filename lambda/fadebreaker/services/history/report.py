@@ -34,7 +34,12 @@ from fadebreaker.services.history.report_model import (
 from fadebreaker.services.history.report_totals import PeriodCounters
 
 MAX_LISTED_BLOCK_COUNT = 200
-_READ_EVENT_TYPES = frozenset(EventType) - {EventType.DECAY, EventType.WITHHELD, EventType.NEAR_THRESHOLD}
+_READ_EVENT_TYPES = frozenset(EventType) - {
+    EventType.DECAY,
+    EventType.WITHHELD,
+    EventType.NEAR_THRESHOLD,
+    EventType.CHAIN_FAILURE,
+}
 
 
 class _ReportReader:
@@ -56,7 +61,6 @@ class _ReportReader:
         events = drop_cancelled_revocations(
             context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)
         )[::-1]
-        events = [event for event in events if event.chain_id is None]
         self._current_ids = map_transferred_ids(events)
         self.controls = restore_controls(fleet_record.controls, events, self._current_ids)
         self.filler = filler and self._current_ids.get(filler, filler)
@@ -80,9 +84,15 @@ class _ReportReader:
         }
         counters = PeriodCounters(counts, fillers_by_group, self._covered_spans)
         blocks = self._blocks if deadlines else []
-        if self.filler or self._chain_id:  # a block applies to every chain, so a chain only selects fillers
-            fillers = {self.filler} if self.filler else set(fillers_by_group.values())
-            blocks = [block for block in blocks if block.filler in fillers]
+        if self.filler:
+            blocks = [block for block in blocks if block.filler == self.filler]
+        if self._chain_id:  # a whole block applies to every chain, so a chain only selects its filler
+            fillers = {self.filler, *fillers_by_group.values()}
+            blocks = [
+                block
+                for block in blocks
+                if block.chain_id == self._chain_id or (block.chain_id is None and block.filler in fillers)
+            ]
         counters.add_blocks(blocks, self.now)
         return counters
 
@@ -110,7 +120,11 @@ def build_report(
         for filler_id, display_id in names.items()
     ]
     fillers.sort(key=lambda totals: (-(totals.fade_count or 0), -(totals.order_count or 0), totals.filler))
-    blocks = sorted(current.blocks, key=attrgetter("start", "filler", "is_manual"), reverse=True)
+    blocks = sorted(
+        current.blocks,
+        key=lambda block: (block.start, block.filler, block.chain_id or 0, block.is_manual),
+        reverse=True,
+    )
     listed_blocks = blocks if filler else blocks[:MAX_LISTED_BLOCK_COUNT]
     incident_ids = {incident.id for incident in reader.controls.incidents}
     fades = [
@@ -179,6 +193,7 @@ def _build_reported_block(
         **asdict(replace(first, end=block.end)),
         filler=display_id,
         name=name,
+        chain_id=block.chain_id,
         manual=block.is_manual,
         ended_manually=block.is_ended_manually,
         extension_count=len(extensions),

@@ -40,13 +40,22 @@ class OrderTotals(Struct, kw_only=True, gc=False, rename=_JSON_NAMES):
 
 class ChainTotals(OrderTotals, kw_only=True, gc=False):
     chain_id: int | None
+    chain_block_count: int = 0
+    chain_blocked_seconds: int = 0
 
 
 class PeriodTotals(OrderTotals, kw_only=True, gc=False):
     block_count: int | None = None  # blocks that started in the period, including revoked ones
     revoked_block_count: int | None = None
     blocked_seconds: int | None = None
+    # The three above count only blocks of a whole filler. These two are the sums over `chains`.
+    chain_block_count: int | None = None
+    chain_blocked_seconds: int | None = None
     chains: list[ChainTotals] = []
+
+    @property
+    def has_chain_blocks(self) -> bool:
+        return bool(self.chain_block_count or self.chain_blocked_seconds)
 
 
 class DayTotals(PeriodTotals, kw_only=True, gc=False):
@@ -106,6 +115,7 @@ class ReportedStep(Struct, frozen=True, kw_only=True, rename=_JSON_NAMES):
 class ReportedBlock(ReportedStep, frozen=True, kw_only=True):
     filler: str
     name: str | None
+    chain_id: int | None  # None for a block of the whole filler
     manual: bool
     ended_manually: bool
     extension_count: int

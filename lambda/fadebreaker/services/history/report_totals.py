@@ -1,10 +1,10 @@
 """Sums one period's orders and blocks, per filler and per day."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fadebreaker.common.formatting import format_timestamp
 from fadebreaker.common.timestamps import DAY
@@ -28,9 +28,10 @@ class _Counters(Struct, gc=False):
     """What one filler, or all of them, did in one period."""
 
     by_chain: dict[int, list[int]] = {}  # orders, counted fades and excused fades
-    block_count: int = 0
-    revoked_block_count: int = 0
-    blocked_seconds: int = 0
+    # By chain id, with None for the blocks of a whole filler.
+    block_counts: Counter[int | None] = field(default_factory=Counter)
+    blocked_seconds: Counter[int | None] = field(default_factory=Counter)
+    revoked_block_count: int = 0  # of a whole filler
 
     def add_orders(self, chain_id: int, counts: list[int]) -> None:
         if totals := self.by_chain.get(chain_id):
@@ -60,22 +61,23 @@ class PeriodCounters:
         self.has_data = self.covered_seconds > 0 or any(daily_counts.by_day.values())
 
     def add_blocks(self, blocks: Iterable[BlockPeriod], now: int) -> None:
-        """Add those that reach into the period. Time in which two blocks overlap counts once."""
+        """Add those that reach into the period. Time in which two blocks of one scope overlap counts once."""
         start, end = self.daily_counts.deadlines.start, self.daily_counts.deadlines.stop
-        spans_by_filler: defaultdict[str, list[Span]] = defaultdict(list)
+        spans_by_scope: defaultdict[tuple[str, int | None], list[Span]] = defaultdict(list)
         for block in blocks:
             if block.start < end and max(block.start, block.end - 1) >= start:
                 self.blocks.append(block)
-                spans_by_filler[block.filler].append((max(start, block.start), min(end, now, block.end)))
+                span = max(start, block.start), min(end, now, block.end)
+                spans_by_scope[block.filler, block.chain_id].append(span)
                 if block.start >= start:
                     counters = self.by_filler[block.filler][block.start - block.start % DAY]
-                    counters.block_count += 1
-                    counters.revoked_block_count += block.is_revoked
-        for filler, spans in spans_by_filler.items():
+                    counters.block_counts[block.chain_id] += 1
+                    counters.revoked_block_count += block.is_revoked and block.chain_id is None
+        for (filler, chain_id), spans in spans_by_scope.items():
             by_day = self.by_filler[filler]
             for span in merge_spans(spans):
                 for day in range(span[0] - span[0] % DAY, span[1], DAY):
-                    by_day[day].blocked_seconds += _measure_overlap([span], day, day + DAY)
+                    by_day[day].blocked_seconds[chain_id] += _measure_overlap([span], day, day + DAY)
 
     def build_totals(self) -> PeriodTotals:
         counters = _sum_counters(part for by_day in self.by_filler.values() for part in by_day.values())
@@ -147,9 +149,10 @@ def _sum_counters(parts: Iterable[_Counters]) -> _Counters:
     for part in parts:
         for chain_id, counts in part.by_chain.items():
             total.add_orders(chain_id, counts)
-        total.block_count += part.block_count
-        total.revoked_block_count += part.revoked_block_count
-        total.blocked_seconds += part.blocked_seconds
+        if part.block_counts or part.blocked_seconds:
+            total.block_counts.update(part.block_counts)
+            total.blocked_seconds.update(part.blocked_seconds)
+            total.revoked_block_count += part.revoked_block_count
     return total
 
 
@@ -168,16 +171,24 @@ def _fill_order_totals[T: OrderTotals](totals: T, order_count: int, fade_count: 
 
 
 def _fill_totals[T: PeriodTotals](totals: T, counters: _Counters, has_data: bool) -> T:
+    by_chain, block_counts, seconds = counters.by_chain, counters.block_counts, counters.blocked_seconds
+    totals.chains = [
+        ChainTotals(
+            chain_id=chain_id or None,
+            chain_block_count=block_counts[chain_id],
+            chain_blocked_seconds=seconds[chain_id],
+        )
+        for chain_id in sorted({*by_chain, *filter(None, (*block_counts, *seconds))})
+    ]
     if has_data:
-        by_chain = counters.by_chain
         _fill_order_totals(totals, *map(sum, zip((0, 0, 0), *by_chain.values(), strict=True)))
-        totals.chains = [
-            _fill_order_totals(ChainTotals(chain_id=chain_id or None), *by_chain[chain_id])
-            for chain_id in sorted(by_chain)
-        ]
-    if has_data or counters.block_count or counters.blocked_seconds:
-        totals.block_count, totals.revoked_block_count = counters.block_count, counters.revoked_block_count
-        totals.blocked_seconds = counters.blocked_seconds
+        for chain in totals.chains:
+            _fill_order_totals(chain, *by_chain.get(chain.chain_id or 0, (0, 0, 0)))
+    if has_data or block_counts or seconds.total():
+        totals.block_count, totals.revoked_block_count = block_counts[None], counters.revoked_block_count
+        totals.blocked_seconds = seconds[None]
+        totals.chain_block_count = block_counts.total() - block_counts[None]
+        totals.chain_blocked_seconds = seconds.total() - seconds[None]
     return totals
 
 
