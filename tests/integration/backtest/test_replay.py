@@ -79,7 +79,7 @@ def run_reference_sweeps(orders, times, policy, load_every, live):
         name: [
             (event.at, event.event, event.after.blocked_until, event.after.level, event.chain_id)
             for event in log
-            if event.event not in ("withheld", "chain-failure")
+            if event.event not in ("withheld", "chain-failure", "near-threshold")
         ]
         for name, log in logs.items()
     }

@@ -197,7 +197,7 @@ def test_backtest_selects_period_and_says_that_prevented_orders_are_absent(break
 @pytest.mark.parametrize(
     ("command", "expected_text"),
     [
-        ("explain", "give a filler, or --order"),
+        ("explain", "FILLER is required, unless you give --order"),
         ("explain acme --order a", "omit FILLER"),
         ("explain --order a,b", "without commas"),
         ("backtest", "give order files or --history"),
@@ -216,3 +216,15 @@ def test_backtest_selects_period_and_says_that_prevented_orders_are_absent(break
 )
 def test_conflicting_options_are_rejected(breaker, run_cli, command, expected_text):
     assert expected_text in run_cli(command, status=2)
+
+
+def test_commands_report_period_that_no_run_recorded(breaker, run_cli):
+    for now in (NOW, NOW + 3 * DAY):
+        breaker.orders = make_orders(clean=3, ending=now - HOUR)
+        breaker.run_sweep(now)
+
+    for command in ("explain --order absent", "backtest --history", "extract --history --output orders.csv"):
+        assert f"{format_timestamp(NOW)} to {format_timestamp(NOW + 2 * DAY)}" in " ".join(
+            run_cli(command).split()
+        )
+    assert run_cli("explain --order absent --json")["history"]["gaps"] == [[NOW, NOW + 2 * DAY]]

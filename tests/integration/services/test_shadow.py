@@ -1,3 +1,5 @@
+import pytest
+
 from fadebreaker import Breaker
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import HOUR
@@ -23,7 +25,7 @@ def test_shadow_block_is_reported_and_not_enforced(harness_per_store):
         harness.store.get_fleet_record().blocks_started,
     ) == (
         [],
-        [],
+        ["near-threshold"],  # of the enforced policy
         0,
     )
     assert harness.run_command("status")["shadow"] == report.shadow
@@ -158,3 +160,26 @@ def test_incident_is_not_shown_after_detection_is_turned_off(harness):
     assert list(harness.run_sweep(NOW + 600).incidents) == []
     assert harness.run_command("status")["incidents"] == []
     assert harness.run_command("explain", filler="acme")["incidents"] == []
+
+
+@pytest.mark.parametrize("change", ["excuse", "late fills"])
+@pytest.mark.parametrize("failed_method", ["list_records", "commit"])
+def test_shadow_revokes_block_for_change_that_its_failed_run_missed(harness, change, failed_method):
+    def simulate_crash(call_count, method):
+        if method == failed_method:
+            raise SimulatedCrashError
+
+    harness.shadow_policy, shadow_store = HARSH, harness.shadow_store
+    harness.add_orders(make_orders(faded=3))
+    harness.run_sweep(NOW)
+    if change == "excuse":
+        harness.run_command("excuse", from_="1h ago", to="now")
+    else:
+        harness.add_orders(make_orders(clean=60))
+    harness.shadow_store = InterceptingStore(shadow_store, simulate_crash)
+    assert harness.run_sweep(NOW + 600).shadow.error
+    harness.shadow_store = shadow_store
+
+    harness.run_sweep(NOW + 1200)
+
+    assert not shadow_store.get_record("acme").state.is_blocked(NOW + 1200)

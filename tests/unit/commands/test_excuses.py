@@ -277,3 +277,29 @@ def test_excuse_names_only_owner_of_excused_fade_as_without_evidence(harness, bl
 
 def test_excuse_order_names_only_owner_as_still_blocked(harness, faded_orders):
     assert harness.run_command("excuse", order=faded_orders[0].quote_id)["still_blocked"] == ["acme"]
+
+
+@pytest.mark.parametrize("prefix", ["0X", "\\x", ""])
+def test_excuse_order_accepts_every_notation_that_explain_accepts(harness, prefix):
+    first, second = make_orders(faded=2)
+    harness.add_orders([first, replace(second, order_hash=make_order_hash(1))])
+    harness.run_sweep()
+    order_ids = [first.quote_id.upper(), prefix + make_order_hash(1)[2:].upper()]
+
+    assert harness.run_command("excuse", order=order_ids)["unmatched_order_ids"] == []
+    assert [order["excused"] for order in harness.run_command("explain", order=order_ids)["orders"]] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize("scope", ["order", "span"])
+def test_excuse_names_block_that_earlier_release_made_after_rollback(harness, scope):
+    harness.run_sweep(NOW - HOUR)
+    last_run = replace(harness.store.get_fleet_record().last_run, at=NOW, coverage=None)  # as in format 1
+    harness.store.commit(Transaction(last_run=last_run))
+    harness.put_state(level=1, block_started_at=NOW, blocked_until=NOW + 900, window_start=NOW + 900)
+    fields = {"order": {"order": "unrecorded"}, "span": {"from_": "1h ago", "to": "now"}}
+
+    response = harness.run_command("excuse", at=NOW + 60, **fields[scope])
+
+    assert (response["without_evidence"], response["unmatched_order_ids"]) == (["acme"], [])

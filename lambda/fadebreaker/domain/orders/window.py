@@ -125,10 +125,6 @@ class SlidingWindow:
         deadlines = self._get_deadlines(counted)
         del deadlines[bisect_left(deadlines, counted.deadline)]
 
-    def iterate_evicted(self, address: str) -> Iterator[ClassifiedOrder]:
-        """Yield the address's orders that exceed `window_orders`, newest first."""
-        return reversed(self._by_address.get(address, [])[: -self._capacity])
-
     def list_all_orders(self, after: int = -1, through: int = MAX_TIMESTAMP) -> list[ClassifiedOrder]:
         """Return the counted and the evicted orders with `after < deadline <= through`, by deadline."""
         start = bisect_right(self._orders, after, key=_get_deadline)

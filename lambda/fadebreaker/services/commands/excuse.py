@@ -1,10 +1,9 @@
 """`excuse`: add, list and withdraw excuses, and dismiss detected incidents."""
 
-import re
-from typing import Annotated
+from contextlib import suppress
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError, ServiceUnavailableError
@@ -15,12 +14,14 @@ from fadebreaker.common.timestamps import DAY
 from fadebreaker.domain.controls import MAX_EXCUSE_SECONDS, Excuse, FleetControls, Incident
 from fadebreaker.domain.decisions.policy import Policy
 from fadebreaker.domain.events import AuditEvent, EventType
+from fadebreaker.domain.orders.order import normalize_order_hash
 from fadebreaker.services.commands.arguments import (
     ChainId,
     FillerName,
+    OrderIds,
     TimeValue,
-    list_values,
     read_end_time,
+    read_order_ids,
     read_time,
 )
 from fadebreaker.services.commands.base import PreviewableRequest, Response
@@ -29,18 +30,13 @@ from fadebreaker.services.commands.filler_lookup import find_filler
 from fadebreaker.services.commands.mutations import get_actor, update_controls
 from fadebreaker.services.commands.summaries import ExcuseSummary, StateSummary
 from fadebreaker.services.context import AppContext
+from fadebreaker.services.history.order_search import find_orders
+from fadebreaker.services.history.reader import HistoryReader
 from fadebreaker.services.records import FillerRecord
 
 MAX_EXCUSE_COUNT = 50
 # The controls are one DynamoDB item, limited to 400 kB, and an event stores them twice.
 MAX_EXCUSES_BYTES = 100_000
-_ORDER_HASH = re.compile(r"0x[0-9a-f]{64}", re.IGNORECASE)
-_ORDER_ID = re.compile(r"[^\s,]+")
-
-
-MAX_ORDER_ID_COUNT = 200  # per excuse
-type OrderId = Annotated[str, Meta(min_length=1, max_length=256)]
-type OrderIds = OrderId | Annotated[list[OrderId], Meta(min_length=1, max_length=MAX_ORDER_ID_COUNT)]
 
 
 class ExcuseRequest(PreviewableRequest, frozen=True, kw_only=True, rename=EXTERNAL_NAMES):
@@ -117,16 +113,16 @@ def _summarize_excuses(controls: FleetControls, policy: Policy) -> list[ExcuseSu
     ]
 
 
-def _parse_order_excuse(request: ExcuseRequest, now: int) -> Excuse:
-    order_ids = [order_id.strip() for order_id in list_values(request.order)]
-    if not all(_ORDER_ID.fullmatch(order_id) and order_id.isprintable() for order_id in order_ids):
-        raise InvalidInputError(
-            "--order: give each order hash or quote id as a separate value, without commas"
-        )
-    normalized_ids = (
-        order_id.lower() if _ORDER_HASH.fullmatch(order_id) else order_id for order_id in order_ids
-    )
-    return Excuse(id=0, start=now, end=now, order_ids=frozenset(normalized_ids))
+def _parse_order_excuse(request: ExcuseRequest, context: AppContext, now: int) -> Excuse:
+    """Store each id as its order has it. An id that is not found may be that of a future order."""
+    order_ids = read_order_ids(request.order)
+    stored_ids = {order_id: {normalize_order_hash(order_id) or order_id} for order_id in order_ids}
+    with suppress(ServiceUnavailableError):  # an excuse must not depend on this lookup
+        for order_id, entries in find_orders(HistoryReader(context), order_ids).items():
+            quote_ids = {entry.order.quote_id for entry in entries}
+            if matched_ids := {quote_id for quote_id in quote_ids if quote_id.lower() == order_id.lower()}:
+                stored_ids[order_id] = matched_ids
+    return Excuse(id=0, start=now, end=now, order_ids=frozenset().union(*stored_ids.values()))
 
 
 def _parse_span_excuse(request: ExcuseRequest, context: AppContext, now: int) -> Excuse:
@@ -204,7 +200,11 @@ def _has_irrevocable_block(record: FillerRecord, excuse: Excuse, now: int) -> bo
 
 def _add_excuse(request: ExcuseRequest, context: AppContext, policy: Policy) -> ExcuseAddedResponse:
     now = context.clock()
-    excuse = _parse_order_excuse(request, now) if request.order else _parse_span_excuse(request, context, now)
+    excuse = (
+        _parse_order_excuse(request, context, now)
+        if request.order
+        else _parse_span_excuse(request, context, now)
+    )
 
     def append_excuse(controls: FleetControls, event: AuditEvent) -> FleetControls:
         retained = [
@@ -227,10 +227,12 @@ def _add_excuse(request: ExcuseRequest, context: AppContext, policy: Policy) -> 
     effects = _apply_change(request, context, controls, controls.excuses[-1], now)
     owners = {fade.filler for fade in effects.fades}
     # Without the orders of the whole span, any filler may own a fade.
-    are_owners_known = excuse.order_ids or (effects.has_history and excuse.start >= effects.readable_from)
+    are_owners_known = effects.has_history and (excuse.order_ids or excuse.start >= effects.readable_from)
     names, still_blocked, without_evidence = format_display_names(effects.records), [], []
     for filler, record in sorted(effects.records.items()):
-        if excuse.filler not in (None, filler) or (excuse.order_ids and filler not in owners):
+        if excuse.filler not in (None, filler) or (
+            excuse.order_ids and are_owners_known and filler not in owners
+        ):
             continue
         if _has_irrevocable_block(record, excuse, now):
             if filler in owners or not are_owners_known:

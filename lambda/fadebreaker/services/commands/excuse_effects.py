@@ -30,7 +30,7 @@ class ExcuseEffects(Struct, kw_only=True):
     events: list[AuditEvent] = []  # `revoke` and `reinstate`
     records: dict[str, FillerRecord] = {}  # after the change
     fades: list[ClassifiedOrder] = []  # the recent ones that the excuse covers
-    has_history: bool = False  # otherwise the last run stored no orders, and `fades` is empty
+    has_history: bool = False  # otherwise the last run stored no orders, so `fades` lacks them
     readable_from: int = 0  # `fades` may lack those with an earlier deadline
 
 
@@ -46,7 +46,9 @@ def apply_excuse_change(
         current, policy = fleet_record.controls if write else controls, context.get_policy(fleet_record)
         revision_input = _load_orders(context, records, fleet_record.last_run, now, policy)
         effects.records, effects.fades, updates = dict(records), [], []
-        effects.has_history = not fleet_record.last_run or INDEX_KEY in fleet_record.items
+        # After a rollback the index exists, but the last run is of format 1 and has no `coverage`.
+        last_run = fleet_record.last_run
+        effects.has_history = not last_run or bool(last_run.coverage and INDEX_KEY in fleet_record.items)
         effects.readable_from = revision_input.readable_from if fleet_record.last_run else now
         for filler, record in sorted(records.items()):
             fades = revision_input.classify_orders(filler, [excuse], policy).excused

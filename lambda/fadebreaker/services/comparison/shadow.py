@@ -15,6 +15,7 @@ from fadebreaker.domain.decisions.transitions import ESCALATIONS, Action
 from fadebreaker.domain.events import LIVE_ACTOR
 from fadebreaker.domain.orders.order import Order, resolve_filler
 from fadebreaker.services.comparison.pairing import Cause, get_tolerance_seconds
+from fadebreaker.services.history.revision_input import get_revisable_deadlines
 from fadebreaker.services.ports import StateStore
 from fadebreaker.services.records import FillerRecord, get_shadow_start
 from fadebreaker.services.sweep.commit import CommitResult, commit_decisions
@@ -82,12 +83,18 @@ def _run_shadow_policy(run: Run, finished: FinishedRun) -> ShadowReport | None:
         records = _load_records(context.store, enforced_store, enforced, started_at)
         fleet_windows = drop_prevented_orders(loaded_orders, records).build_windows(controls, now, policy)
         fleet_input = FleetInput(fleet_windows=fleet_windows, controls=controls, now=now, policy=policy)
-        fleet_input = add_revision_input(run, finished.classified, fleet_input, records)
+        previous_run_at = previous_run.at if previous_run else now
+        has_missed_run = any(
+            record.state.last_evaluated_at < previous_run_at and get_revisable_deadlines(record, now, policy)
+            for record in records.values()
+        )
+        fleet_input = add_revision_input(
+            run, finished.classified, fleet_input, records, has_missed_run=has_missed_run
+        )
         fleet_input = _drop_prevented_entries(fleet_input, records)
         write = status is RunStatus.STORED
         result = commit_decisions(context, fleet_input, fleet_record, records, write=write)
         if write:
-            previous_run_at = previous_run.at if previous_run else now
             decisions = {decision.filler: decision for decision in enforced.decisions}
             get_decision = partial(_get_enforced_decision, decisions, enforced_input, policy, previous_run_at)
             tolerance_seconds = get_tolerance_seconds(enforced_input.policy, is_cron=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import pairwise
 from operator import attrgetter
 
 from msgspec import Struct, field
@@ -35,6 +36,7 @@ _get_deadline = attrgetter("order.deadline")
 
 class HistoryCoverage(Struct, frozen=True, kw_only=True):
     orders_since: int | None  # None until a run has stored whole orders
+    gaps: list[Span]  # later periods that no run recorded, as during an outage or a rollback
     unreadable_spans: list[Span] = field(name="unreadable")  # of the deadlines that the command read
 
 
@@ -71,6 +73,7 @@ class HistoryReader:
         spans = self.index.covered_spans
         return HistoryCoverage(
             orders_since=max(spans[0][0], self._deadlines.start) if spans else None,
+            gaps=[(end, start) for (_, end), (start, _) in pairwise(spans)],
             unreadable_spans=merge_spans(self._unreadable_spans),
         )
 

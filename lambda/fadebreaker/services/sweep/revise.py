@@ -18,7 +18,12 @@ from fadebreaker.services.sweep.start import Run
 
 
 def add_revision_input(
-    run: Run, classified: ClassifiedOrders, fleet_input: FleetInput, records: Mapping[str, FillerRecord]
+    run: Run,
+    classified: ClassifiedOrders,
+    fleet_input: FleetInput,
+    records: Mapping[str, FillerRecord],
+    *,
+    has_missed_run: bool = False,
 ) -> FleetInput:
     """`fleet_input` and `records` are those of the enforced or of the shadow policy."""
     now, policy, controls, last_run = (
@@ -27,7 +32,7 @@ def add_revision_input(
         fleet_input.controls,
         run.fleet_record.last_run,
     )
-    is_behind = not last_run or last_run.stopped or last_run.health.lacks_orders
+    is_behind = has_missed_run or not last_run or last_run.stopped or last_run.health.lacks_orders
     has_new_excuses = bool(
         is_behind
         or classified.incident_update
