@@ -161,7 +161,7 @@ def test_excuse_reports_block_without_evidence_and_leaves_it(harness):
     response = harness.run_command("excuse", from_="1h ago", to="now")
 
     assert response["without_evidence"] == harness.list_blocked() == ["acme"]
-    assert "no stored evidence (it is old, or predates the upgrade): acme" in response["message"]
+    assert "too old to revoke, or predates release 0.3.0: acme" in response["message"]
 
 
 @pytest.mark.parametrize("delay_seconds", [60, 2 * HOUR])

@@ -63,7 +63,7 @@ def _describe_excuse_added(response: ExcuseAddedResponse) -> Iterator[str]:
         yield f"Still blocked, manually or for other fades: {format_list(response.still_blocked)}."
     if response.without_evidence:
         yield (
-            "Left unchanged, because the block has no stored evidence (it is old, or predates the upgrade): "
+            "Left unchanged, because the block is too old to revoke, or predates release 0.3.0: "
             f"{format_list(response.without_evidence)}. Use `unblock` with --level if it was wrong."
         )
     if response.unmatched_order_ids:
