@@ -40,6 +40,7 @@ class SlidingWindow:
     __slots__ = (
         "_by_address",
         "_capacity",
+        "_deadlines",
         "_orders",
         "_window_seconds",
         "clean_deadlines",
@@ -51,6 +52,9 @@ class SlidingWindow:
         by_post_time = sorted(orders)
         # Both hold the counted and the evicted orders.
         self._orders = sorted(by_post_time, key=_get_deadline)
+        self._deadlines = list(
+            map(_get_deadline, self._orders)
+        )  # a search here loads no order
         self._by_address: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
         for classified in by_post_time:
             self._by_address[classified.order.address].append(classified)
@@ -69,7 +73,7 @@ class SlidingWindow:
         """Return an independent window that has slid to `now`."""
         window = object.__new__(SlidingWindow)
         window._capacity, window._window_seconds = self._capacity, self._window_seconds
-        window._orders = self._orders.copy()
+        window._orders, window._deadlines = self._orders.copy(), self._deadlines.copy()
         window._by_address = defaultdict(
             list, {key: orders.copy() for key, orders in self._by_address.items()}
         )
@@ -87,11 +91,14 @@ class SlidingWindow:
         )
 
     def add_order(self, added: ClassifiedOrder) -> None:
-        if self._orders and added.deadline < self._orders[-1].deadline:  # a late outcome
-            insort(self._orders, added, key=_get_deadline)
+        if self._deadlines and added.deadline < self._deadlines[-1]:  # a late outcome
+            index = bisect_right(self._deadlines, added.deadline)
+            self._orders.insert(index, added)
+            self._deadlines.insert(index, added.deadline)
             insort(self._get_deadlines(added), added.deadline)
         else:
             self._orders.append(added)
+            self._deadlines.append(added.deadline)
             self._get_deadlines(added).append(added.deadline)
         address_orders = self._by_address[added.order.address]
         if address_orders and added.posted_at <= address_orders[-1].posted_at:
@@ -104,7 +111,10 @@ class SlidingWindow:
 
     def slide_to(self, now: int) -> None:
         """Remove the orders with a deadline before the window. An evicted order replaces each counted one."""
-        expired_count = bisect_left(self._orders, now - self._window_seconds, key=_get_deadline)
+        start = now - self._window_seconds
+        if not self._deadlines or self._deadlines[0] >= start:
+            return
+        expired_count = bisect_left(self._deadlines, start)
         for expired in self._orders[:expired_count]:
             address_orders = self._by_address[expired.order.address]
             index, evicted_count = address_orders.index(expired), len(address_orders) - self._capacity
@@ -116,7 +126,7 @@ class SlidingWindow:
             del address_orders[index]
             if not address_orders:
                 del self._by_address[expired.order.address]
-        del self._orders[:expired_count]
+        del self._orders[:expired_count], self._deadlines[:expired_count]
 
     def _get_deadlines(self, counted: ClassifiedOrder) -> list[int]:
         return self.fade_deadlines if counted.faded else self.clean_deadlines
@@ -127,16 +137,21 @@ class SlidingWindow:
 
     def list_all_orders(self, after: int = -1, through: int = MAX_TIMESTAMP) -> list[ClassifiedOrder]:
         """Return the counted and the evicted orders with `after < deadline <= through`, by deadline."""
-        start = bisect_right(self._orders, after, key=_get_deadline)
-        return self._orders[start : bisect_right(self._orders, through, start, key=_get_deadline)]
+        start = bisect_right(self._deadlines, after)
+        return self._orders[start : bisect_right(self._deadlines, through, start)]
 
     def count_orders(self, after: int, through: int = MAX_TIMESTAMP) -> tuple[int, int]:
         """Return how many fades and orders are counted with `after < deadline <= through`."""
         if through <= after:
             return 0, 0
         fades, fills = self.fade_deadlines, self.clean_deadlines
-        fade_count = bisect_right(fades, through) - bisect_right(fades, after)
-        return fade_count, fade_count + bisect_right(fills, through) - bisect_right(fills, after)
+        fade_count, fill_count = len(fades), len(fills)
+        if through < MAX_TIMESTAMP:
+            fade_count, fill_count = bisect_right(fades, through), bisect_right(fills, through)
+        if self._deadlines and self._deadlines[0] <= after:
+            fade_count -= bisect_right(fades, after)
+            fill_count -= bisect_right(fills, after)
+        return fade_count, fade_count + fill_count
 
     def count_consecutive_fades(self, after: int = 0) -> int:
         """Count the fades with a deadline later than `after` and than every clean fill."""
@@ -145,8 +160,8 @@ class SlidingWindow:
 
     def find_next_deadline(self, after: int) -> int:
         """Return the first deadline of a counted or evicted order later than `after`, or MAX_TIMESTAMP."""
-        index = bisect_right(self._orders, after, key=_get_deadline)
-        return self._orders[index].deadline if index < len(self._orders) else MAX_TIMESTAMP
+        index = bisect_right(self._deadlines, after)
+        return self._deadlines[index] if index < len(self._orders) else MAX_TIMESTAMP
 
     def count_saturated_addresses(self, lag_cutoff_time: int) -> int:
         """Count the addresses with `window_orders` counted orders, all later than `lag_cutoff_time`."""
