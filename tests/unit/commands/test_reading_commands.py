@@ -47,7 +47,7 @@ def test_explain_covers_the_whole_of_the_latest_block_and_no_earlier_one(harness
             "probation score is 1; probation starts at 2",
         ),
         (1800, "Block duration: 8 h, for a probation score of 2", "Leaving takes 1 clean fill"),
-        (HOUR, "Block duration: 32 h, for a probation score of 4", "Another block would last 32 h"),
+        (HOUR, "Block duration: 32 h, for a probation score of 4", "Its next block would last 32 h"),
     ],
 )
 def test_explain_gives_cause_of_strict_block_duration(harness, every, duration_text, recovery_text):

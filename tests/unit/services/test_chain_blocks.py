@@ -295,6 +295,15 @@ def test_explain_and_log_show_the_chain_block(blocked):
     assert [entry["chain_id"] for entry in blocked.run_command("log")["entries"]] == [CHAIN_ID]
 
 
+def test_explain_for_a_chain_names_a_block_of_the_whole_filler(blocked):
+    end = blocked.run_command("block", filler="acme", for_="2h")["blocked_until"]
+
+    explanation = blocked.run_command("explain", filler="acme", chain=CHAIN_ID + 1)
+
+    assert explanation["all_chains_blocked_until"] == end
+    assert "It is blocked on every chain until" in explanation["message"]
+
+
 def test_explain_reconstructs_earlier_chain_blocks(blocked):
     blocked.run_command("unblock", filler="acme", chain=CHAIN_ID, at=NOW + HOUR)
     counts = [

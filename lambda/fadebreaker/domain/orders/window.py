@@ -52,9 +52,7 @@ class SlidingWindow:
         by_post_time = sorted(orders)
         # Both hold the counted and the evicted orders.
         self._orders = sorted(by_post_time, key=_get_deadline)
-        self._deadlines = list(
-            map(_get_deadline, self._orders)
-        )  # a search here loads no order
+        self._deadlines = list(map(_get_deadline, self._orders))  # a search here loads no order
         self._by_address: defaultdict[str, list[ClassifiedOrder]] = defaultdict(list)
         for classified in by_post_time:
             self._by_address[classified.order.address].append(classified)

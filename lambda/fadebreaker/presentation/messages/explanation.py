@@ -130,8 +130,14 @@ def _describe_state(explanation: Explanation) -> str:
         )
     elif explanation.chain_blocks and explanation.chain_id is None:
         state = "is blocked only on some chains"
+    elif explanation.all_chains_blocked_until:
+        state = "has no block of its own"
     label = format_scope(format_filler_label(explanation.filler, explanation.name), explanation.chain_id)
-    return f"{label} {state}. Level {explanation.level} of {explanation.policy.max_level}."
+    text = f"{label} {state}. Level {explanation.level} of {explanation.policy.max_level}."
+    if explanation.chain_id is not None and (end := explanation.all_chains_blocked_until):
+        until = "`retire --clear`" if end == RETIRED_UNTIL else format_relative_time(end, explanation.now)
+        text += f" It is blocked on every chain until {until}."
+    return text
 
 
 def _describe_chain_blocks(explanation: Explanation) -> Iterator[str]:
@@ -258,7 +264,7 @@ def _describe_recovery(explanation: Explanation) -> Iterator[str]:
         fills = format_count(fill_count, "clean fill")
         yield f"On probation, blocks start sooner and last longer. Leaving takes {fills}."
     if not explanation.exempt_until:
-        yield f"Another block would last {format_duration(explanation.next_block_seconds)}."
+        yield f"Its next block would last {format_duration(explanation.next_block_seconds)}."
     if level:
         run_count = policy.clean_runs_per_decay - explanation.clean_runs
         total_count = run_count + (level - 1) * policy.clean_runs_per_decay

@@ -108,6 +108,7 @@ class Explanation(FillerResponse, frozen=True, kw_only=True):
     last_decision_reason: str | None
     chains: list[ChainReport]
     chain_blocks: list[ChainBlockReport]
+    all_chains_blocked_until: int
     block: list[BlockEvent]
     faded_orders: list[FadedOrder]
     incidents: list[Incident]
@@ -172,6 +173,7 @@ def _explain_filler(
             if decision.filler == filler and decision.details:
                 details, decided_state = decision.details, decision.state
     chain_blocks, exempt_until = build_chain_block_reports(state, time), state.exempt_until
+    all_chains_blocked_until = state.enforced_until if state.enforced_until > time else 0
     next_block_seconds = compute_block_duration(state.probation, state.level, policy)
     if request.chain is not None:
         state, details = replace(get_scope_state(state, request.chain), exempt_until=exempt_until), None
@@ -190,6 +192,7 @@ def _explain_filler(
         name=view.get_name(filler),
         chain_id=request.chain,
         chain_blocks=chain_blocks,
+        all_chains_blocked_until=all_chains_blocked_until,
         **asdict(window),
         blocked=state.enforced_until > time,
         is_on_probation=is_on_probation(state.probation, policy),
