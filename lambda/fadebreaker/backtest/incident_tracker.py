@@ -55,6 +55,5 @@ class IncidentTracker:
         )
         # An open incident that the controls no longer have was retracted.
         closed = [incident for incident in self.incidents if not incident.open]
-        self.incidents = list(
-            {incident.id: incident for incident in (*closed, *self.controls.incidents)}.values()
-        )
+        incidents_by_id = {incident.id: incident for incident in (*closed, *self.controls.incidents)}
+        self.incidents = sorted(incidents_by_id.values(), key=attrgetter("id"))

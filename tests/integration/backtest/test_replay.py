@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -215,6 +215,7 @@ def make_random_outages(random):
 @pytest.mark.parametrize("load_every", [None, HOUR], ids=["at once", "hourly"])
 @settings(max_examples=3)
 @given(seed=st.integers(0, 10**6))
+@example(seed=20)  # an incident stays open after a later one has closed
 def test_replay_finds_same_incidents_as_real_sweeps(load_every, live, seed):
     policy = replace(BUILT_IN["standard"], window_seconds=4 * HOUR, lag_seconds=HOUR // 2)
 
