@@ -36,9 +36,12 @@ def plan_maintenance(
         if schedule.filler == filler and schedule.is_due(now, policy.period_seconds):
             schedules[index] = advance_schedule(schedule, now, policy.period_seconds)
             started_indexes.append(index)
-    if started_indexes and not state.is_retired:
-        latest = max((schedules[index] for index in started_indexes), key=attrgetter("started_through"))
+    latest = max(
+        (schedules[index] for index in started_indexes), key=attrgetter("started_through"), default=None
+    )
+    if latest:  # also for a retired filler, because `retire --clear` may come before the occurrence ends
         state = start_maintenance(state, now, latest.started_through)
+    if latest and not state.is_retired:
         events.append(
             AuditEvent(
                 at=now,
@@ -57,6 +60,8 @@ def plan_maintenance(
     return Transaction(
         controls_version=controls.version,
         controls=changed_controls,
-        updates=[RecordUpdate(filler, record, replace(record, state=state), tuple(events))] if events else (),
+        updates=[RecordUpdate(filler, record, replace(record, state=state), tuple(events))]
+        if events or latest
+        else (),
         new_block_count=int(state.enforced_until > now >= before.enforced_until),
     )

@@ -100,17 +100,25 @@ def restore_record(
     if not undo or undo.excuse_ids <= {excuse.id for excuse in controls.excuses}:
         return RecordUpdate(filler, record, record)
     restored = undo.restore_fields(record)
-    event = AuditEvent(
-        at=now,
-        event=EventType.REINSTATE,
-        by=by,
-        reason="the excuse was withdrawn before the next run, which cancels its revocation",
-        filler=filler,
-        before=record.state,
-        after=restored.state,
-        reinstated_blocks=undo.revoked_blocks,
+    standing = {(block.before.chain_id, block.at) for block in record.revocable_blocks}
+    times_by_chain: dict[int | None, list[int]] = {}
+    for block in undo.revocable_blocks:
+        if block.at in undo.revoked_blocks and (block.before.chain_id, block.at) not in standing:
+            times_by_chain.setdefault(block.before.chain_id, []).append(block.at)
+    events = tuple(
+        AuditEvent(
+            at=now,
+            event=EventType.REINSTATE,
+            by=by,
+            reason="the excuse was withdrawn before the next run, which cancels its revocation",
+            filler=filler,
+            before=get_scope_state(record.state, chain_id),
+            after=get_scope_state(restored.state, chain_id),
+            reinstated_blocks=tuple(times),
+        )
+        for chain_id, times in times_by_chain.items()
     )
-    return RecordUpdate(filler, record, restored, (event,) if undo.revoked_blocks else ())
+    return RecordUpdate(filler, record, restored, events)
 
 
 def revise_record(

@@ -255,3 +255,24 @@ def test_maintenance_changes_no_decision_on_same_orders(seed):
             planned, unplanned = (harness.get_state(name) for harness in harnesses)
             assert (planned.blocked_until, planned.level) == (unplanned.blocked_until, unplanned.level)
             assert get_stored_end(harnesses[0], name) >= unplanned.blocked_until
+
+
+def test_occurrence_that_started_during_retirement_outlasts_it(harness):
+    add_schedule(harness, "in 15m")
+    harness.run_command("retire", filler="acme")
+    harness.run_sweep(NOW + PERIOD)
+
+    response = harness.run_command("retire", filler="acme", clear=True)
+
+    assert get_stored_end(harness) == NOW + 75 * MINUTE
+    assert "It stays in planned maintenance until" in response["message"]
+
+
+@pytest.mark.parametrize("command", ["unblock", "exempt"])
+def test_command_that_ends_maintenance_reports_it(harness, command):
+    add_schedule(harness, "now")
+
+    response = harness.run_command(command, filler="acme")
+
+    assert get_stored_end(harness) == 0
+    assert "The maintenance that was in force is ended." in response["message"]

@@ -301,3 +301,8 @@ def test_strict_allows_fewer_fades_than_standard_with_blocks_up_to_32_hours():
         for now, decision in replay.changes
     ]
     assert max(block_durations) == 32 * HOUR
+
+
+def test_rejection_of_extra_fades_at_the_limit_excludes_the_limit():
+    with pytest.raises(InvalidInputError, match=r"must be below 2\.1 "):
+        make_policy({"threshold": 0.105}, STRICT)

@@ -341,3 +341,29 @@ def test_chain_state_is_unchanged_while_the_chain_has_no_new_orders(blocked):
 
         # The first sweep after the block counts the fades from before it.
         assert blocked.get_state().chains == chains or now == BLOCK_END + HOUR
+
+
+def test_withdrawal_reports_reinstated_block_with_its_chain(blocked):
+    excuse = blocked.run_command("excuse", from_=NOW - HOUR, to=NOW, chain=CHAIN_ID, at=NOW + MINUTE)
+
+    response = blocked.run_command("excuse", withdraw=excuse["id"])
+
+    assert f"Reinstated a block of acme on chain {CHAIN_ID}: blocked until" in response["message"]
+    [event] = blocked.store.list_events("acme", limit=1)
+    assert (event.event, event.chain_id, event.reinstated_blocks) == ("reinstate", CHAIN_ID, (NOW,))
+    assert event.after.blocked_until == BLOCK_END
+
+
+@pytest.mark.parametrize(
+    ("command", "fields", "expected"),
+    [
+        ("retire", {}, "Quotes resume when an operator runs `retire --clear`."),
+        ("block", {"for_": "8h"}, "Quotes resume when its block on every chain ends."),
+        ("block", {"from_": "now", "for_": "8h"}, "Quotes resume when its block on every chain ends."),
+        ("block", {"for_": "1h"}, "Quotes resume when the block ends, with an empty scoring window."),
+    ],
+)
+def test_explain_chain_resumes_quotes_after_the_later_block(blocked, command, fields, expected):
+    blocked.run_command(command, filler="acme", **fields)
+
+    assert blocked.run_command("explain", filler="acme", chain=CHAIN_ID)["recovery"][0] == expected

@@ -148,7 +148,7 @@ def validate_policy(policy: Policy) -> None:
             "probation_extra_fades",
             not policy.probation
             or policy.compute_fade_rate(policy.probation_extra_fades, 0) <= policy.threshold,
-            f"must be at most {max_extra_fades:g} with this threshold and prior, "
+            f"must be below {max_extra_fades:g} with this threshold and prior, "
             "or a filler with no orders is blocked repeatedly",
         ),
         (

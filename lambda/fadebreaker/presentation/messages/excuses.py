@@ -93,7 +93,7 @@ def _render_excuse_withdrawn(response: ExcuseWithdrawnResponse) -> ExcuseWithdra
     lines = [f"{action}. Its fades then count again{effect}."]
     for change in response.reinstated:
         effects = describe_state_change(change.before, change.after, response.now)
-        label = format_filler_label(change.filler, change.name)
+        label = format_scope(format_filler_label(change.filler, change.name), change.chain_id)
         verb = "Would reinstate" if response.is_preview else "Reinstated"
         lines.append(f"{verb} a block of {label}: {effects or 'its scoring window is restored'}.")
     return set_message(response, lines, is_preview=response.is_preview)

@@ -242,10 +242,12 @@ def _describe_scores(details: DecisionDetails, policy: Policy) -> Iterator[str]:
 
 def _describe_recovery(explanation: Explanation) -> Iterator[str]:
     policy, level = explanation.policy, explanation.level
-    if explanation.blocked_until == RETIRED_UNTIL:
+    if RETIRED_UNTIL in (explanation.blocked_until, explanation.all_chains_blocked_until):
         yield "Quotes resume when an operator runs `retire --clear`."
         return
-    if explanation.maintenance_until > max(explanation.now, explanation.penalty_until):
+    if explanation.all_chains_blocked_until > max(explanation.now, explanation.blocked_until):
+        yield "Quotes resume when its block on every chain ends."
+    elif explanation.maintenance_until > max(explanation.now, explanation.penalty_until):
         yield "Quotes resume when the maintenance ends. It is not a penalty, and changes no level."
     elif explanation.blocked:
         resets_window = explanation.window_start >= explanation.blocked_until

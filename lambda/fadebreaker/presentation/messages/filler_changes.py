@@ -27,6 +27,17 @@ def render_changes(response: FillerChange | FillerChangeList | UnblockAllRespons
 
 
 def _describe_filler_change(change: FillerChange) -> str:
+    text = _describe_command_effect(change)
+    is_, stays = ("would be", "would stay") if change.is_preview else ("is", "stays")
+    if change.before.maintenance_until > change.now >= change.maintenance_until:
+        return f"{text} The maintenance that was in force {is_} ended."
+    if change.maintenance_until > change.now and change.event != EventType.RETIRE:
+        until = format_relative_time(change.maintenance_until, change.now)
+        return f"{text} It {stays} in planned maintenance until {until}."
+    return text
+
+
+def _describe_command_effect(change: FillerChange) -> str:
     name = format_scope(format_filler_label(change.filler, change.name), change.chain_id)
     now, before = change.now, change.before
     was_blocked = before.blocked_until > now or bool(change.unblocked_chains)

@@ -127,7 +127,7 @@ def _build_spans(events: Iterable[AuditEvent]) -> defaultdict[_Scope, BlockSpans
             spans |= {scope: truncate_spans(spans[scope], event.at) for scope in spans}
         elif (filler := event.filler) and event.after and event.event != EventType.CHAIN_FAILURE:
             chain_ids = {event.chain_id}
-            if event.chain_id is None and event.event in (*_PENALTY_ENDING_COMMANDS, EventType.REINSTATE):
+            if event.chain_id is None and event.event in _PENALTY_ENDING_COMMANDS:
                 chain_ids |= {chain_id for owner, chain_id in spans if owner == filler}
             for chain_id in chain_ids:
                 state = event.after if chain_id == event.chain_id else get_scope_state(event.after, chain_id)
