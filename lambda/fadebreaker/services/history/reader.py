@@ -1,6 +1,6 @@
 """The whole order history as commands read it: with transfers, excuses and incidents from the audit log."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from itertools import pairwise
 from operator import attrgetter
@@ -14,6 +14,7 @@ from fadebreaker.domain.orders.history import HistoryEntry
 from fadebreaker.services.context import AppContext
 from fadebreaker.services.history.block_history import map_transferred_ids, restore_controls
 from fadebreaker.services.history.buckets import decode_bucket
+from fadebreaker.services.history.format_1 import STATISTICS_INDEX_KEY
 from fadebreaker.services.history.items import (
     BUCKET_SECONDS,
     INDEX_KEY,
@@ -22,7 +23,7 @@ from fadebreaker.services.history.items import (
     list_buckets,
     merge_spans,
 )
-from fadebreaker.services.history.reading import get_history_index, iterate_bucket_items, read_fleet_record
+from fadebreaker.services.history.reading import get_history_index, iterate_bucket_items
 
 _EVENT_TYPES = (
     EventType.EXCUSE,
@@ -41,12 +42,15 @@ class HistoryCoverage(Struct, frozen=True, kw_only=True):
 
 
 class HistoryReader:
-    def __init__(self, context: AppContext) -> None:
+    def __init__(
+        self, context: AppContext, *, event_types: Collection[EventType] = _EVENT_TYPES, log_start: int = 0
+    ) -> None:
+        """`event_types` must include those that change excuses, incidents or ids."""
         self.context = context
         self._get_events = context.start_read(
-            partial(context.store.list_events, None, event_types=_EVENT_TYPES)
+            partial(context.store.list_events, None, since=log_start, event_types=event_types)
         )
-        self.fleet_record = read_fleet_record(context)
+        self.fleet_record = context.store.get_fleet_record([INDEX_KEY, STATISTICS_INDEX_KEY])
         self.index = get_history_index(self.fleet_record)
         self.policy = context.get_policy(self.fleet_record)
         # Relative to the last run, because a state file may have been run on past orders.
@@ -57,7 +61,7 @@ class HistoryReader:
 
     @cached_property
     def events(self) -> list[AuditEvent]:
-        """Those that changed excuses, incidents or ids, oldest first."""
+        """Those of `event_types` from `log_start`, oldest first."""
         return self._get_events()[::-1]
 
     @cached_property

@@ -1,27 +1,22 @@
 """Builds the report on each filler from the order history and the audit log."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 
 from msgspec.structs import asdict, replace
 
 from fadebreaker.common.redaction import format_display_names
-from fadebreaker.common.timestamps import MAX_TIMESTAMP
+from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.controls import Excuse
 from fadebreaker.domain.events import EventType, drop_cancelled_revocations
 from fadebreaker.domain.orders.order import Order
 from fadebreaker.services.commands.summaries import FadedOrder
 from fadebreaker.services.context import AppContext
-from fadebreaker.services.history.block_history import (
-    BlockPeriod,
-    list_block_periods,
-    map_transferred_ids,
-    restore_controls,
-)
+from fadebreaker.services.history.block_history import BlockPeriod, list_block_periods
 from fadebreaker.services.history.format_1 import STATISTICS_INDEX_KEY, decode_covered_spans
-from fadebreaker.services.history.items import INDEX_KEY, RETENTION_SECONDS, merge_spans
+from fadebreaker.services.history.items import RETENTION_SECONDS, merge_spans
 from fadebreaker.services.history.order_counts import DailyCounts, add_stored_orders, is_from_format_1
-from fadebreaker.services.history.reading import get_history_index
+from fadebreaker.services.history.reader import HistoryReader
 from fadebreaker.services.history.report_model import (
     FleetReport,
     PeriodSummary,
@@ -34,6 +29,8 @@ from fadebreaker.services.history.report_model import (
 from fadebreaker.services.history.report_totals import PeriodCounters
 
 MAX_LISTED_BLOCK_COUNT = 200
+# A block from before the period may reach into it. An older one is taken from the state, without its reason.
+_LOG_MARGIN_SECONDS = 7 * DAY
 _READ_EVENT_TYPES = frozenset(EventType) - {
     EventType.DECAY,
     EventType.WITHHELD,
@@ -42,59 +39,39 @@ _READ_EVENT_TYPES = frozenset(EventType) - {
 }
 
 
-class _ReportReader:
-    """Reads the audit log once, and then counts any period from `since` for one filler and chain, or all."""
-
-    def __init__(self, context: AppContext, since: int, filler: str | None, chain_id: int | None) -> None:
-        self._context, self._chain_id, self.now = context, chain_id, context.clock()
-        self._oldest_time = self.now - RETENTION_SECONDS
-        fleet_record = context.store.get_fleet_record([INDEX_KEY, STATISTICS_INDEX_KEY])
-        statistics_index = fleet_record.items.get(STATISTICS_INDEX_KEY)
-        self._has_statistics = statistics_index is not None
-        self._covered_spans = merge_spans(
-            [*get_history_index(fleet_record).covered_spans, *decode_covered_spans(statistics_index)]
-        )
-        self.policy = context.get_policy(fleet_record)
-        # An earlier block may reach into the period, and a later event may revoke one or excuse a fade.
-        # One filler's report needs the first event of every block, however often it was extended.
-        log_start = max(0 if filler else since - self.policy.longest_block_seconds, self._oldest_time)
-        events = drop_cancelled_revocations(
-            context.store.list_events(None, since=log_start, event_types=_READ_EVENT_TYPES)
-        )[::-1]
-        self._current_ids = map_transferred_ids(events)
-        self.controls = restore_controls(fleet_record.controls, events, self._current_ids)
-        self.filler = filler and self._current_ids.get(filler, filler)
-        records = context.store.list_records()
-        self.filler_names = {filler_id: record.name for filler_id, record in records.items() if record.name}
-        states = {filler_id: record.state for filler_id, record in records.items()}
-        self._blocks = list(list_block_periods(events, states, self._current_ids, log_start))
-
-    def count_period(self, start: int, end: int, *, lists_fades: bool = False) -> PeriodCounters:
-        deadlines, excuses = (
-            range(max(start, self._oldest_time), end),
-            self.controls.list_excuses(self.policy),
-        )
-        counts = DailyCounts(deadlines, excuses, self._current_ids, self.filler if lists_fades else None)
-        add_stored_orders(counts, self._context, self.policy, has_statistics=self._has_statistics)
-        fillers_by_group = {
-            (filler, chain_id): current_id
-            for filler, chain_id in set().union(*counts.by_day.values())
-            if self.filler in (None, current_id := self._current_ids.get(filler, filler))
-            and self._chain_id in (None, chain_id)
-        }
-        counters = PeriodCounters(counts, fillers_by_group, self._covered_spans)
-        blocks = self._blocks if deadlines else []
-        if self.filler:
-            blocks = [block for block in blocks if block.filler == self.filler]
-        if self._chain_id:  # a whole block applies to every chain, so a chain only selects its filler
-            fillers = {self.filler, *fillers_by_group.values()}
-            blocks = [
-                block
-                for block in blocks
-                if block.chain_id == self._chain_id or (block.chain_id is None and block.filler in fillers)
-            ]
-        counters.add_blocks(blocks, self.now)
-        return counters
+def _count_period(
+    reader: HistoryReader,
+    deadlines: range,
+    blocks: Sequence[BlockPeriod],
+    filler: str | None,
+    chain_id: int | None,
+    *,
+    lists_fades: bool = False,
+) -> PeriodCounters:
+    """Count the orders and blocks of one filler and one chain, or of all for None."""
+    current_ids, excuses = reader.current_ids, reader.controls.list_excuses(reader.policy)
+    statistics_index = reader.fleet_record.items.get(STATISTICS_INDEX_KEY)
+    counts = DailyCounts(deadlines, excuses, current_ids, filler if lists_fades else None)
+    add_stored_orders(counts, reader.context, reader.policy, has_statistics=statistics_index is not None)
+    fillers_by_group = {
+        (stored_id, order_chain_id): current_id
+        for stored_id, order_chain_id in set().union(*counts.by_day.values())
+        if filler in (None, current_id := current_ids.get(stored_id, stored_id))
+        and chain_id in (None, order_chain_id)
+    }
+    covered_spans = merge_spans([*reader.index.covered_spans, *decode_covered_spans(statistics_index)])
+    counters = PeriodCounters(counts, fillers_by_group, covered_spans)
+    if filler:
+        blocks = [block for block in blocks if block.filler == filler]
+    if chain_id:  # a whole block applies to every chain, so a chain only selects its filler
+        fillers = {filler, *fillers_by_group.values()}
+        blocks = [
+            block
+            for block in blocks
+            if block.chain_id == chain_id or (block.chain_id is None and block.filler in fillers)
+        ]
+    counters.add_blocks(blocks if deadlines else [], reader.context.clock())
+    return counters
 
 
 def build_report(
@@ -102,10 +79,20 @@ def build_report(
 ) -> FleetReport:
     """Report on the deadlines from `since` to `until`, inclusive. `filler` is an id."""
     previous_since = since - (until + 1 - since)
-    reader = _ReportReader(context, previous_since, filler, chain_id)
-    filler, until = reader.filler, min(until, reader.now)
-    current = reader.count_period(since, until + 1, lists_fades=True)
-    previous = reader.count_period(previous_since, since)
+    now = context.clock()
+    oldest_time, until = now - RETENTION_SECONDS, min(until, now)
+    # One filler's report needs the first event of every block, however often it was extended.
+    log_start = max(0 if filler else previous_since - _LOG_MARGIN_SECONDS, oldest_time)
+    reader = HistoryReader(context, event_types=_READ_EVENT_TYPES, log_start=log_start)
+    records = context.store.list_records()
+    filler = filler and reader.current_ids.get(filler, filler)
+    filler_names = {filler_id: record.name for filler_id, record in records.items() if record.name}
+    states = {filler_id: record.state for filler_id, record in records.items()}
+    events = drop_cancelled_revocations(reversed(reader.events))[::-1]
+    blocks = list(list_block_periods(events, states, reader.current_ids, log_start))
+    deadlines = range(max(since, oldest_time), until + 1)
+    current = _count_period(reader, deadlines, blocks, filler, chain_id, lists_fades=True)
+    previous = _count_period(reader, range(max(previous_since, oldest_time), since), blocks, filler, chain_id)
     incidents = [
         incident
         for incident in reader.controls.list_applied_incidents(
@@ -116,7 +103,7 @@ def build_report(
     days = current.build_days(since, incidents)
     names = format_display_names({*current.by_filler, *filter(None, [filler])})
     fillers = [
-        current.build_filler_totals(filler_id, display_id, reader.filler_names.get(filler_id), days)
+        current.build_filler_totals(filler_id, display_id, filler_names.get(filler_id), days)
         for filler_id, display_id in names.items()
     ]
     fillers.sort(key=lambda totals: (-(totals.fade_count or 0), -(totals.order_count or 0), totals.filler))
@@ -134,9 +121,9 @@ def build_report(
     ]
     return FleetReport(
         **asdict(_summarize_period(current, since, until)),
-        now=reader.now,
+        now=now,
         filler=filler and names[filler],
-        name=filler and reader.filler_names.get(filler),
+        name=filler and filler_names.get(filler),
         chain_id=chain_id,
         is_dry_run_stack=context.is_dry_run_stack,
         previous=_summarize_period(previous, previous_since, since - 1) if previous.has_data else None,
@@ -154,7 +141,7 @@ def build_report(
         fillers=fillers,
         block_history=[
             _build_reported_block(
-                block, names[block.filler], reader.filler_names.get(block.filler), is_shared=bool(filler)
+                block, names[block.filler], filler_names.get(block.filler), is_shared=bool(filler)
             )
             for block in listed_blocks
         ],
