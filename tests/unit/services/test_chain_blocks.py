@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from fadebreaker.common.errors import InvalidInputError
-from fadebreaker.common.timestamps import HOUR, MINUTE
+from fadebreaker.common.timestamps import DAY, HOUR, MINUTE
 from fadebreaker.domain.decisions.policy import BUILT_IN
 from fadebreaker.domain.decisions.scopes import get_scope_state, list_blocked_chains
 from fadebreaker.domain.orders.order import OrderStatus
@@ -367,3 +367,41 @@ def test_explain_chain_resumes_quotes_after_the_later_block(blocked, command, fi
     blocked.run_command(command, filler="acme", **fields)
 
     assert blocked.run_command("explain", filler="acme", chain=CHAIN_ID)["recovery"][0] == expected
+
+
+def test_chain_failure_warning_shows_the_name_and_ends_with_retirement():
+    harness = make_harness(chain_blocks=False, threshold=0.5)
+    harness.add_orders([replace(order, filler_name="Acme Trading") for order in make_failure()])
+    harness.run_sweep()
+
+    [warning] = [text for text in harness.run_command("status")["warnings"] if "failing" in text]
+    assert warning.startswith("Acme Trading (acme) is failing")
+
+    harness.run_command("retire", filler="acme")
+    assert not [text for text in harness.run_command("status")["warnings"] if "failing" in text]
+
+
+def test_status_names_the_chain_of_a_revoked_block(blocked):
+    blocked.run_command("excuse", from_=NOW - HOUR, to=NOW, chain=CHAIN_ID)
+
+    assert f"acme on chain {CHAIN_ID} (excuse)" in blocked.run_command("status")["message"]
+
+
+def test_unblock_of_a_chain_reports_a_block_on_every_chain(blocked):
+    blocked.run_command("block", filler="acme", for_="1h")
+
+    response = blocked.run_command("unblock", filler="acme", chain=CHAIN_ID)
+
+    assert response["all_chains_blocked_until"] == NOW + HOUR
+    assert "It stays blocked on every chain until" in response["message"]
+
+
+def test_compare_starts_no_later_than_a_block_that_outlived_log_retention():
+    harness = make_harness(chain_blocks=False)
+    harness.shadow_policy = make_policy(name="by chain", chain_blocks=True)
+    harness.add_orders(make_failure(fade_count=12))
+    harness.run_sweep()
+
+    comparison = harness.run_command("compare", at=NOW + 100 * DAY)
+
+    assert comparison["since"] == comparison["only_shadow"][0]["start"] == NOW

@@ -29,6 +29,9 @@ def render_changes(response: FillerChange | FillerChangeList | UnblockAllRespons
 def _describe_filler_change(change: FillerChange) -> str:
     text = _describe_command_effect(change)
     is_, stays = ("would be", "would stay") if change.is_preview else ("is", "stays")
+    if change.chain_id and change.all_chains_blocked_until > change.blocked_until:
+        until = format_relative_time(change.all_chains_blocked_until, change.now)
+        return f"{text} It {stays} blocked on every chain until {until}."
     if change.before.maintenance_until > change.now >= change.maintenance_until:
         return f"{text} The maintenance that was in force {is_} ended."
     if change.maintenance_until > change.now and change.event != EventType.RETIRE:

@@ -20,6 +20,7 @@ from fadebreaker.presentation.phrases import (
     format_list,
     set_message,
 )
+from fadebreaker.services.audit_text import format_scope
 from fadebreaker.services.commands.status import StatusResponse
 
 
@@ -42,7 +43,8 @@ def render_status(response: StatusResponse) -> StatusResponse:
         lines.append(f"{format_count(response.retired_count, 'retired filler')}: see `status --retired`.")
     if names := list(
         dict.fromkeys(
-            f"{format_filler_label(revocation.filler, revocation.name)} ({revocation.cause})"
+            f"{format_scope(format_filler_label(revocation.filler, revocation.name), revocation.chain_id)} "
+            f"({revocation.cause})"
             for revocation in response.revocations
         )
     ):

@@ -117,7 +117,9 @@ def compare_deciders(request: CompareRequest, context: AppContext) -> Comparison
             _build_entry(pair, names[pair.filler], records.get(pair.filler, FillerRecord()).name or None)
         )
     causes = Counter(sorted(pair.diagnosis.cause for pair in pairs if pair.diagnosis))
-    since = max(since, started_at, now - EVENT_RETENTION_SECONDS)
+    # A state file that is no longer run keeps events past their retention.
+    logged_from = min([now - EVENT_RETENTION_SECONDS, *(pair.start for pair in pairs)])
+    since = max(since, started_at, logged_from)
     return Comparison(
         now=now,
         since=since,

@@ -22,6 +22,7 @@ class FillerChange(FillerResponse, frozen=True, kw_only=True):
     event: str
     before: StateSummary
     unblocked_chains: list[int | None]  # by a command for the whole filler
+    all_chains_blocked_until: int  # the end of a block of the whole filler, also with `chain_id`; or 0
     is_preview: bool
 
 
@@ -48,6 +49,10 @@ def change_fillers(
             reject_retired(names[filler], view.get_state(filler, now) if chain_id else state)
         return transition(filler, state, now)
 
+    def get_whole_block_end(filler: str, after: FillerState, now: int) -> int:
+        end = (view.get_state(filler, now) if chain_id else after).enforced_until
+        return end if end > now else 0
+
     return [
         FillerChange.from_state(
             after,
@@ -61,6 +66,7 @@ def change_fillers(
                 for chain in list_blocked_chains(before, now)
                 if not get_scope_state(after, chain.chain_id).is_blocked(now)
             ],
+            all_chains_blocked_until=get_whole_block_end(filler, after, now),
             before=StateSummary.from_state(before),
             is_preview=request.is_preview,
         )

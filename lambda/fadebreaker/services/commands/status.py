@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import Struct
 
 from fadebreaker.common.errors import ServiceUnavailableError
+from fadebreaker.common.filler_names import format_filler_label
 from fadebreaker.common.redaction import format_display_names
 from fadebreaker.common.timestamps import DAY, MAX_TIMESTAMP
 from fadebreaker.domain.controls import Incident, Stop
@@ -130,9 +131,10 @@ def get_status(request: StatusRequest, context: AppContext) -> StatusResponse:
 def _list_chain_failures(records: Mapping[str, FillerRecord], now: int, policy: Policy) -> list[str]:
     names = format_display_names(records)
     return sorted(
-        f"{names[filler]} is failing on chain {chain_id}; chain_blocks = true would block it only there"
+        f"{format_filler_label(names[filler], record.name or None)} is failing on chain {chain_id}; "
+        "chain_blocks = true would block it only there"
         for filler, record in records.items()
-        if record.state.last_evaluated_at >= now - policy.window_seconds
+        if record.state.last_evaluated_at >= now - policy.window_seconds and not record.state.is_retired
         for chain_id in record.failing_chains
     )
 
