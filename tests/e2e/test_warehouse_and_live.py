@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from fadebreaker.adapters.sources.files import read_orders
 from fadebreaker.adapters.sources.filler_directory import to_checksum_address
 from fadebreaker.common.timestamps import HOUR
 from fadebreaker.config.metric_catalog import Metric
@@ -209,6 +210,25 @@ def test_read_only_commands_show_blocks_of_both_policies(read_responses):
     assert [entry["event"] for entry in read_responses["log fader"]["entries"]] == ["block"]
     assert read_responses["explain slow --shadow"]["blocked"]
     assert (difference["filler"], difference["cause"]) == (IDS["slow"], "policy setting: threshold")
+
+
+def test_history_commands_agree_on_a_stack_and_as_an_event(deployment, read_responses, tmp_path):
+    extract = run_cli(
+        deployment, "ReadOnly", "extract", "--history", "--output", str(tmp_path / "orders.csv")
+    )
+    backtest = run_cli(deployment, "ReadOnly", "backtest", "--history")
+    orders = read_orders(tmp_path / "orders.csv")
+    fade = next(order for order in orders if order.filler_id == FADER_DISPLAY_NAME and not order.is_filled)
+
+    event_response = deployment.sweep.invoke({"command": "explain", "order": fade.quote_id}).result
+    cli_response = run_cli(deployment, "ReadOnly", "explain", "--order", fade.quote_id)
+
+    assert extract["orders"] == len(orders) >= read_responses["report"]["totals"]["orders"] > 0
+    assert FADER_DISPLAY_NAME in {filler["filler"] for filler in backtest["policies"][0]["fillers"]}
+    assert event_response["orders"] == cli_response["orders"]
+    assert [(order["filler"], order["faded"]) for order in cli_response["orders"]] == [
+        (FADER_DISPLAY_NAME, True)
+    ]
 
 
 def test_commands_change_rows_as_events_and_from_cli(commands):
