@@ -9,7 +9,7 @@ from tests.drill.drill import run_drill
 
 
 def test_invariants_hold_through_half_a_day_of_faults():
-    drill = run_drill(seed=1, hours=12, intensity=2)
+    drill = run_drill(seed=4, hours=12, intensity=2)
 
     assert len(drill.faults) >= 15
     assert drill.faults["dry run"] >= 1

@@ -7,6 +7,7 @@ from fadebreaker.domain.decisions.state import INITIAL_STATE
 
 _UNBLOCKING_COMMANDS = ("unblock", "exempt")
 _AUTOMATIC_EVENTS = ("revoke", "reinstate", "incident", "incident-close")
+_NOTICE_EVENTS = ("near-threshold", "chain-failure")  # logged without a decision
 
 
 class InvariantChecker:
@@ -48,7 +49,7 @@ class InvariantChecker:
         for filler, state in states.items():
             before = self.states.get(filler, INITIAL_STATE)
             filler_events = [
-                event for event in events if event.filler == filler and event.event != "near-threshold"
+                event for event in events if event.filler == filler and event.event not in _NOTICE_EVENTS
             ]
             for event_type, check_event in (
                 ("reinstate", self._check_reinstatement),
@@ -63,6 +64,8 @@ class InvariantChecker:
         for event in events:
             if event.event == "unblock-all":
                 self._reset_times[None] = event.at
+            elif event.event == "chain-failure":
+                assert event.before == event.after, f"{event.filler}: a chain-failure notice changed a state"
         if any(event.event == "block" and event.details for event in events):
             blocked_count = sum(state.blocked_until > now for state in states.values())
             assert blocked_count <= ceil(self.fleet_size * 2 / 3), "the fleet cap was exceeded"

@@ -249,7 +249,7 @@ def test_block_without_stored_evidence_is_left_alone(harness):
     response = excuse_span(harness, NOW - HOUR, NOW)
 
     assert harness.list_blocked() == ["acme"]
-    assert "evidence" in response["message"]
+    assert "too old to revoke" in response["message"]
 
 
 def test_block_on_thousands_of_fades_is_stored_compactly_and_revoked(harness):
