@@ -11,6 +11,7 @@ from fadebreaker.domain.orders.order import Order, OrderStatus
 from fadebreaker.domain.orders.window import ClassifiedOrder, SlidingWindow
 
 NOW = 1_785_801_600  # 2026-08-04 00:00:00 UTC
+ZERO_ADDRESS = "0x" + "0" * 40
 _quote_numbers = count()
 
 

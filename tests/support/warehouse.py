@@ -15,12 +15,12 @@ from abc import ABC, abstractmethod
 
 import duckdb
 
-from fadebreaker.adapters.formats.cell_parsers import ZERO_ADDRESS
 from fadebreaker.adapters.sources.redshift.query import Warehouse
 from fadebreaker.common.errors import ServiceUnavailableError
 from fadebreaker.common.timestamps import MAX_TIMESTAMP
 from fadebreaker.domain.orders.classification import DUTCH_V3
 from fadebreaker.domain.orders.order import OrderStatus
+from tests.support.factories import ZERO_ADDRESS
 
 POSTED, ARCHIVED = "postedorders", "archivedorders"
 NULL = r"\N"

@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from fadebreaker.adapters.formats.cell_parsers import ZERO_ADDRESS
 from fadebreaker.adapters.formats.order_files import write_order_file
 from fadebreaker.adapters.formats.order_schema import ALL_COLUMNS
 from fadebreaker.adapters.sources.files import read_orders
@@ -21,7 +20,7 @@ from fadebreaker.cli import main
 from fadebreaker.common.timestamps import HOUR, MINUTE
 from fadebreaker.domain.orders.order import OrderStatus
 from fadebreaker.services.extract import OutcomeSelector
-from tests.support.factories import NOW, make_address, make_order, make_order_hash, make_orders
+from tests.support.factories import NOW, ZERO_ADDRESS, make_address, make_order, make_order_hash, make_orders
 from tests.support.moto_server import run_moto_server
 from tests.support.order_service import FakeOrderService
 

@@ -11,7 +11,6 @@ from fadebreaker.domain.orders.order import DUTCH_V2, DUTCH_V3, OrderStatus, nor
 MAX_CELL_LENGTH = 256
 MAX_FILLER_BYTES = 2048  # DynamoDB's limit on a key
 UNKNOWN_FILL_BLOCK = -1
-ZERO_ADDRESS = "0x" + "0" * 40
 _ZERO_HASH = "0x" + "0" * 64
 
 _NULL_WORDS = ("null", "nil", "none", "undefined", "nan", "nat", "na", "n/a", "blank", "empty", "missing")
